@@ -1,0 +1,107 @@
+"""Array types, and the checks that turn users' numbers into probability rows."""
+
+from collections.abc import Callable
+from typing import Any, TypeAlias
+
+import numpy as np
+import scipy.sparse as sp
+from numpy.typing import NDArray
+
+from stablemix.errors import ModelError
+
+Floats: TypeAlias = NDArray[np.float64]
+Ints: TypeAlias = NDArray[np.integer]
+Bools: TypeAlias = NDArray[np.bool_]
+Sparse: TypeAlias = sp.csr_array
+
+ALWAYS_ROUNDING = 1e-4  # covers float32 and cut-off tails
+NEVER_ROUNDING = 0.03
+ROUNDED_ZERO = 1e-15  # 1 - p - q can come out this far below 0
+
+
+def as_floats(values: Any, name: str) -> Floats:
+    """A dense float64 array, or a `ModelError` that says why `values` is not one."""
+    try:
+        array = values.toarray() if sp.issparse(values) else np.asarray(values)
+        if np.iscomplexobj(array):
+            raise TypeError("it holds complex numbers")
+        return array.astype(float, copy=False)
+    except (TypeError, ValueError) as error:
+        raise ModelError(f"{name} is not a rectangular array of real numbers: {error}") from error
+
+
+def as_sparse(values: Any, name: str) -> Sparse:
+    """A private float64 CSR copy of a matrix, with sorted entries and no stored zeros."""
+    if not sp.issparse(values):
+        values = as_floats(values, name)
+    elif np.iscomplexobj(values):
+        raise ModelError(f"{name} holds complex numbers.")
+    if values.ndim != 2:
+        raise ModelError(f"{name} must be a matrix, but its shape is {values.shape}.")
+    matrix = sp.csr_array(values, dtype=float, copy=True)
+    matrix.sum_duplicates()
+    matrix.eliminate_zeros()
+    if max(matrix.nnz, *matrix.shape) < 2**31:
+        matrix.indices, matrix.indptr = matrix.indices.astype(np.int32), matrix.indptr.astype(np.int32)
+    return matrix
+
+
+def row_of_entries(matrix: Sparse) -> Ints:
+    """The row of each stored entry, in step with `matrix.data` and `matrix.indices`."""
+    return np.repeat(np.arange(matrix.shape[0], dtype=matrix.indices.dtype), np.diff(matrix.indptr))
+
+
+def with_data(matrix: Sparse, data: Floats) -> Sparse:
+    """The same pattern with other values. It shares `matrix`'s index arrays."""
+    return sp.csr_array((data, matrix.indices, matrix.indptr), shape=matrix.shape)
+
+
+def read_only(array: NDArray[Any]) -> NDArray[Any]:
+    array.flags.writeable = False
+    return array
+
+
+def normalised_rows(
+    matrix: Sparse, name_row: Callable[[int], str], name_column: Callable[[int], str], used: Bools | None = None
+) -> Sparse:
+    """Check that each used row is a distribution up to rounding, and scale it in place to sum to 1."""
+    rows = row_of_entries(matrix)
+    bad = np.flatnonzero(~((matrix.data >= -ROUNDED_ZERO) & np.isfinite(matrix.data)))
+    if len(bad):
+        entry = bad[0]
+        raise ModelError(
+            f"{name_row(rows[entry])}: the probability of {name_column(matrix.indices[entry])} "
+            f"is {matrix.data[entry]:g}, but it must lie between 0 and 1."
+        )
+    np.maximum(matrix.data, 0, out=matrix.data)
+    sums = matrix @ np.ones(matrix.shape[1])
+    off = np.flatnonzero((np.abs(sums - 1) > ALWAYS_ROUNDING) & (True if used is None else used))
+    if len(off):
+        wrong = off[np.abs(sums[off] - 1) > _printing_slack(matrix[off]) + 1e-6]
+        if len(wrong):
+            raise ModelError(f"{name_row(wrong[0])}: the probabilities sum to {sums[wrong[0]]:.9g}, not 1.")
+    # Rows that are right to the last digits stay as they are, so a saved model reads back bit for bit.
+    matrix.data /= np.where(np.abs(sums - 1) > 2e-15, sums, 1)[rows].clip(min=1e-300)
+    matrix.eliminate_zeros()
+    return matrix
+
+
+def _printing_slack(matrix: Sparse) -> Floats:
+    """How far each row's sum can move when it is printed with as few decimals, or digits, as it has."""
+    values, rows, n = np.clip(matrix.data, 1e-30, 1), row_of_entries(matrix), matrix.shape[0]
+    by_decimals, by_digits = np.zeros(n), np.zeros(n)
+    for digits in range(6, 1, -1):
+        decimal = np.full(len(values), 10.0**-digits)
+        for slack, unit in ((by_decimals, decimal), (by_digits, decimal * 10 ** np.ceil(np.log10(values)))):
+            finer = np.abs(np.round(values / unit) * unit - values) > 2e-7 * values + 1e-29
+            printed = np.bincount(rows, finer, n) == 0
+            slack[printed] = np.bincount(rows, unit / 2, n)[printed]
+    return np.minimum(np.maximum(by_decimals, by_digits), NEVER_ROUNDING)
+
+
+def as_law(values: Any, n_states: int, name: str, name_state: Callable[[int], str] = "state {}".format) -> Floats:
+    """A distribution over the states."""
+    law = as_floats(values, name)
+    if law.shape != (n_states,):
+        raise ModelError(f"{name} must have one probability for each of {n_states} states, not shape {law.shape}.")
+    return normalised_rows(as_sparse(law[None], name), lambda _: name, name_state).toarray()[0]
