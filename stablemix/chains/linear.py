@@ -1,0 +1,159 @@
+"""Solve with I − M, made regular by pinning one state of each recurrent class.
+
+A chain is stopped when it enters a pin. With `moves` the steps between other states, and `leak` the steps into
+pins, A = diag(moves·1 + leak) − moves is I − M on those states, and is set to the identity on the pins.
+Solving from the left counts visits, which gives stationary laws; from the right it sums rewards, which gives biases.
+"""
+
+from collections.abc import Callable
+from functools import cached_property
+from typing import Any, TypeAlias
+
+import numpy as np
+import scipy.sparse as sp
+from scipy.linalg import lapack
+from scipy.sparse.linalg import bicgstab, splu
+
+from stablemix.arrays import Floats, Ints, Sparse, row_of_entries, with_data
+from stablemix.chains.structure import band_positions, front_widths
+
+Solve: TypeAlias = Callable[[Floats, bool], Floats]  # (b, left) -> y with A y = b, or with y A = b
+
+ALWAYS_DENSE = 130
+DENSE_IF_FULL = 700
+WIDEST_BAND = 250
+KRYLOV_STEPS = 1000
+
+
+class Pattern:
+    """The sparsity of a family of chains, and the solver that suits it."""
+
+    def __init__(self, graph: Sparse) -> None:
+        self.graph, self.n = graph, graph.shape[0]
+        self.rows, self.columns = row_of_entries(graph).astype(np.intp), graph.indices.astype(np.intp)
+        self.off_diagonal = self.rows != self.columns
+
+    @cached_property
+    def position(self) -> Ints:
+        return band_positions(self.graph)
+
+    @cached_property
+    def band(self) -> tuple[Ints, Ints, int, int]:
+        """(position, each entry's offset from the diagonal, width below, width above) in the narrower order."""
+        orders = []
+        for position in (np.arange(self.n), self.position):
+            offset = position[self.columns] - position[self.rows]
+            orders.append((position, offset, int(offset.max(initial=0)), int(-offset.min(initial=0))))
+        return min(orders, key=lambda order: order[2] * (order[2] + order[3]))
+
+    @cached_property
+    def method(self) -> str:
+        """Elimination fills in on entangled graphs, and those are the ones where Krylov methods are quick."""
+        if self.n <= ALWAYS_DENSE:
+            return "dense"
+        below, above = self.band[2:]
+        if max(below, above) <= min(WIDEST_BAND, self.n // 4) and self.n * (2 * below + above) < 1e8:
+            return "banded"
+        width = np.sqrt(np.mean(front_widths(self.graph, self.position) ** 2))
+        if width <= min(3 * np.sqrt(self.n), self.n / 10):
+            return "sparse"
+        return "dense" if self.n <= DENSE_IF_FULL or self.graph.nnz > self.n**2 / 20 else "krylov"
+
+    def give_up_iterating(self) -> None:
+        """Trees and long random cycles look entangled, yet mix slowly and fill in little."""
+        if self.n <= 30_000 or self.off_diagonal.sum() <= 2 * self.n:
+            self.method = "sparse"
+
+
+class Pinned:
+    """The matrix A of one chain, given by its entries on a `Pattern`."""
+
+    def __init__(self, pattern: Pattern, entries: Floats, pins: Ints) -> None:
+        self.pattern, self.pins, self.method = pattern, pins, pattern.method
+        pinned = np.zeros(pattern.n, dtype=bool)
+        pinned[pins] = True
+        steps = entries * pattern.off_diagonal
+        from_pin, to_pin = pinned[pattern.rows], pinned[pattern.columns]
+        self.moves = np.where(from_pin | to_pin, 0, steps)
+        self.diagonal = np.where(pinned, 1, np.bincount(pattern.rows, steps, pattern.n))
+        self.leak = pinned + np.bincount(pattern.rows[to_pin], steps[to_pin], pattern.n)
+        self.release = pinned + np.bincount(pattern.columns[from_pin], steps[from_pin], pattern.n)
+
+    @cached_property
+    def solve(self) -> Solve:
+        """The answers are NaN if the method breaks down."""
+        return {"dense": _dense, "banded": _banded, "sparse": _sparse, "krylov": _krylov}[self.method](self)
+
+    def visits(self) -> Floats:
+        """Visits to each state between two visits to its class's pin. They are proportional to η."""
+        return self.solve(self.release, True)
+
+    def flaw(self) -> float:
+        """How far the solver is from y = 1 in A y = leak. Cancellation and false convergence both show here."""
+        return float(np.nan_to_num(np.abs(self.solve(self.leak, False) - 1).max(), nan=np.inf))
+
+    def sparse_moves(self) -> Sparse:
+        moves = with_data(self.pattern.graph, self.moves).copy()
+        moves.eliminate_zeros()
+        return moves
+
+
+# The direct methods factor Aᵀ. Its columns are diagonally dominant, so no rows are exchanged and signs are kept.
+
+
+def _dense(system: Pinned) -> Solve:
+    pattern = system.pattern
+    matrix = np.zeros((pattern.n, pattern.n))
+    matrix[pattern.rows, pattern.columns] = -system.moves
+    np.fill_diagonal(matrix, system.diagonal)
+    factors, exchanges, _ = lapack.dgetrf(matrix.T, overwrite_a=True)
+    return lambda b, left: lapack.dgetrs(factors, exchanges, b, trans=0 if left else 1)[0]
+
+
+def _banded(system: Pinned) -> Solve:
+    pattern = system.pattern
+    position, offset, below, above = pattern.band
+    bands = np.zeros((pattern.n, 2 * below + above + 1))
+    bands[position[pattern.rows], below + above + offset] = -system.moves
+    bands[position, below + above] = system.diagonal
+    factors, exchanges, _ = lapack.dgbtrf(bands.T, below, above, overwrite_ab=True)
+
+    def solve(b: Floats, left: bool) -> Floats:
+        ordered = np.empty_like(b)
+        ordered[position] = b
+        return lapack.dgbtrs(factors, below, above, ordered, exchanges, trans=0 if left else 1)[0][position]
+
+    return solve
+
+
+def _sparse(system: Pinned) -> Solve:
+    matrix = sp.diags_array(system.diagonal, format="csr") - system.sparse_moves()
+    try:
+        factors = splu(matrix.T, permc_spec="COLAMD", diag_pivot_thresh=0, options={"SymmetricMode": True})
+    except RuntimeError:  # a pivot cancelled to exactly 0
+        return lambda b, left: np.full_like(b, np.nan)
+    return lambda b, left: factors.solve(b, "N" if left else "T")
+
+
+def _krylov(system: Pinned) -> Solve:
+    jumps = with_data(system.pattern.graph, system.moves / system.diagonal[system.pattern.rows])
+    matrix = sp.eye_array(system.pattern.n, format="csr") - jumps
+
+    def solve(b: Floats, left: bool) -> Floats:
+        return _iterate(matrix.T, b) / system.diagonal if left else _iterate(matrix, b / system.diagonal)
+
+    return solve
+
+
+def _iterate(matrix: Any, b: Floats) -> Floats:
+    """BiCGSTAB, judged by its true residual. The start is dense, as it breaks down on a sparse residual."""
+    size = np.linalg.norm(b)
+    if size == 0:
+        return np.zeros_like(b)
+    y = np.random.default_rng(0).random(len(b)) / np.sqrt(len(b))
+    with np.errstate(all="ignore"):
+        for _ in range(3):
+            y = bicgstab(matrix, b / size, x0=y, rtol=1e-13, maxiter=KRYLOV_STEPS)[0]
+            if np.linalg.norm(b / size - matrix @ y) <= 1e-12 + 1e-14 * np.linalg.norm(y):
+                return y * size
+    return np.full_like(b, np.nan)

@@ -1,0 +1,165 @@
+"""The largest eigenvalue modulus of one irreducible block, with an estimate of its error."""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import numpy as np
+import scipy.linalg
+import scipy.sparse as sp
+from scipy.sparse.linalg import ArpackError, LinearOperator, eigs
+
+from stablemix.arrays import Floats, Sparse, row_of_entries
+from stablemix.chains.structure import band_positions
+
+EPS = float(np.finfo(float).eps)
+ACCURATE = 1e-7
+ALWAYS_DENSE = 250
+DENSE_IF_NEEDED = 2500
+ARNOLDI_WORK = 3e10  # multiplications that one run may take
+
+
+class Radius(NamedTuple):
+    """An eigenvalue of largest modulus. `share[s]` is state s's part in its mode, |left(s) right(s)|."""
+
+    eigenvalue: complex
+    error: float
+    share: Floats | None = None
+
+    @property
+    def value(self) -> float:
+        return min(abs(self.eigenvalue), 1.0)
+
+
+class Deflated(NamedTuple):
+    """The operator S − right·leftᵀ: a block without its eigenvalue 1. A transient block has zeros here."""
+
+    matrix: Sparse
+    right: Floats
+    left: Floats
+
+    def __call__(self, vectors: Any) -> Any:
+        return self.matrix @ vectors - np.multiply.outer(self.right, self.left @ vectors)
+
+    def transposed(self) -> "Deflated":
+        return Deflated(self.matrix.T.tocsr(), self.left, self.right)
+
+    def dense(self) -> Floats:
+        return self.matrix.toarray() - np.outer(self.right, self.left)
+
+
+def radius(block: Deflated) -> Radius:
+    n = block.matrix.shape[0]
+    asymmetry = float(abs(block.matrix - block.matrix.T).sum(axis=1).max())
+    if asymmetry < 1e-9 and block.matrix.nnz <= 3 * n and (found := _tridiagonal(block)):
+        return found
+    if n <= ALWAYS_DENSE:
+        return _dense(block.dense())
+    found = _arnoldi(block)
+    if found.error <= ACCURATE:
+        return found
+    return _dense(block.dense()) if n <= DENSE_IF_NEEDED else found if found.error < 1 else _near_one(block)
+
+
+def _tridiagonal(block: Deflated) -> Radius | None:
+    """A birth-death chain in any order of states. Bisection needs no gap between its eigenvalues."""
+    matrix, position = block.matrix, band_positions(block.matrix)
+    if np.abs(position[row_of_entries(matrix)] - position[matrix.indices]).max() > 1:
+        return None
+    order = np.argsort(position)
+    ordered = matrix[order][:, order]
+    diagonals = ordered.diagonal(), np.sqrt(ordered.diagonal(1) * ordered.diagonal(-1))
+    top = len(order) - 1 - int(block.right.any())
+    ends = [scipy.linalg.eigh_tridiagonal(*diagonals, select="i", select_range=(k, k)) for k in (top, 0)]
+    value, vector = max(ends, key=lambda end: abs(end[0][0]))
+    return Radius(complex(value[0]), 20 * EPS, vector[position, 0] ** 2)
+
+
+def _dense(matrix: Floats) -> Radius:
+    found = _dense_first_order(matrix, EPS)
+    if found.error <= ACCURATE:
+        return found
+    # At a defective eigenvalue the first-order estimate can be infinite. A nudge splits it, and shows its spread.
+    nudge = np.random.default_rng(0).standard_normal(matrix.shape) * 10 * EPS
+    nudged = _dense_first_order(matrix + nudge, 10 * EPS)
+    return found._replace(error=min(found.error, abs(nudged.value - found.value) + nudged.error))
+
+
+def _dense_first_order(matrix: Floats, noise: float) -> Radius:
+    """Noise moves an eigenvalue by noise / |leftᴴ right|. The factor n covers Jordan blocks of any size."""
+    values, lefts, rights = scipy.linalg.eig(matrix, left=True)
+    moduli, top = np.abs(values), int(np.abs(values).argmax())
+    overlaps = np.abs((lefts.conj() * rights).sum(axis=0))[moduli >= moduli[top] - 1e-9]
+    error = 4 * len(values) * noise * max(1, np.abs(matrix).max()) / max(overlaps.min(), 1e-200)
+    return Radius(complex(values[top]), float(min(error, 1)), np.abs(lefts[:, top] * rights[:, top]))
+
+
+def _arnoldi(block: Deflated) -> Radius:
+    """Find the dominant pair from both sides. Two runs that disagree, or a mode that outgrows them, void it."""
+    n, cost, mirrored = block.matrix.shape[0], block.matrix.nnz, block.transposed()
+    rate, settled = decay_rate(block, n)
+    if rate == 0:
+        return Radius(0j, 1.0)
+    right = dominant_pair(block, settled, rate, cost)
+    left = right and dominant_pair(mirrored, decay_rate(mirrored, n, seed=1)[1], rate, cost, near=right[0])
+    if not (right and left):
+        return Radius(complex(rate), 1.0)
+    (value, vector, residual), (mirror_value, covector, mirror_residual) = right, left
+    first_order = (max(residual, mirror_residual) + 100 * EPS) / max(abs(covector @ vector), 1e-200)
+    error = 4 * first_order + abs(abs(value) - abs(mirror_value))
+    return Radius(value, float(min(error, 1)), np.abs(vector * covector))
+
+
+def decay_rate(apply: Callable[[Any], Any], n: int, steps: int = 60, seed: int = 0) -> tuple[float, Floats]:
+    """The factor by which a random vector shrinks per step in the later steps, and where it has got to."""
+    vector, logs = np.random.default_rng(seed).standard_normal(n), []
+    for _ in range(steps):
+        vector = apply(vector)
+        size = np.linalg.norm(vector)
+        if size == 0:
+            return 0.0, vector
+        vector /= size
+        logs.append(np.log(size))
+    return float(np.exp(np.mean(logs[steps // 2 :]))), vector
+
+
+def dominant_pair(
+    apply: Callable[[Any], Any], start: Floats, rate: float, cost: int, near: complex | None = None
+) -> tuple[complex, Any, float] | None:
+    """(eigenvalue, unit vector, residual) of largest modulus, or None if ARPACK does not converge.
+
+    ARPACK runs on a high power of the operator. That spreads out the moduli, where on the operator itself
+    it settles for whichever eigenvalues stand apart, largest or not.
+    """
+    n, power, basis = len(start), 41, 24
+
+    def powered(vector: Floats) -> Floats:
+        for _ in range(power):
+            vector = apply(vector) / rate
+        return vector
+
+    restarts = int(np.clip(ARNOLDI_WORK / (power * basis * (cost + 20_000)), 10, 300))
+    try:
+        operator = LinearOperator((n, n), matvec=powered, dtype=float)
+        vectors = eigs(operator, k=4, ncv=basis, v0=start, tol=1e-11, maxiter=restarts)[1]
+    except ArpackError:
+        return None
+    span = scipy.linalg.orth(np.hstack([vectors.real, vectors.imag]), rcond=1e-9)
+    values, mixtures = np.linalg.eig(span.T @ apply(span))
+    rivals = np.flatnonzero(np.abs(values) >= np.abs(values).max() - 1e-9)
+    top = rivals[0 if near is None else np.abs(values[rivals] - near).argmin()]
+    vector = span @ mixtures[:, top]
+    return complex(values[top]), vector, float(np.linalg.norm(apply(vector) - values[top] * vector))
+
+
+def _near_one(block: Deflated) -> Radius:
+    """For a chain too slow for ARPACK: the radius lies between the eigenvalue nearest to 1, and 1."""
+    if block.matrix.nnz > 20 * block.matrix.shape[0] or decay_rate(block, len(block.right))[0] < 0.97:
+        return Radius(complex(decay_rate(block, len(block.right), steps=1000)[0]), 1.0)
+    try:
+        start = np.random.default_rng(0).random(len(block.right))
+        values = eigs(sp.csc_array(block.matrix), k=3, sigma=1 + 1e-9, v0=start, maxiter=50)[0]
+    except (ArpackError, RuntimeError):
+        return Radius(1 + 0j, 1.0)
+    others = np.delete(values, np.abs(values - 1).argmin()) if block.right.any() else values
+    value = complex(others[np.abs(others).argmax()])
+    return Radius(value, max(1 - abs(value), 1e-12))

@@ -1,0 +1,92 @@
+"""What a chain's graph decides by itself: classes, periods, and orders that keep elimination sparse."""
+
+from typing import NamedTuple
+
+import numpy as np
+import scipy.sparse as sp
+from scipy.sparse import csgraph
+
+from stablemix.arrays import Bools, Floats, Ints, Sparse, row_of_entries, with_data
+
+
+class Blocks(NamedTuple):
+    """The strongly connected blocks. The closed ones are the recurrent classes."""
+
+    of_state: Ints
+    closed: Bools
+
+    @property
+    def recurrent(self) -> Bools:
+        return self.closed[self.of_state]
+
+    @property
+    def n_classes(self) -> int:
+        return int(self.closed.sum())
+
+    def members(self, block: int | np.integer) -> Ints:
+        return np.flatnonzero(self.of_state == block)
+
+    def heaviest(self, weight: Floats) -> Ints:
+        """The state with the most weight in each recurrent class, in the order of the blocks."""
+        if self.n_classes == 1:
+            return np.argmax(np.where(self.recurrent, weight, -np.inf), keepdims=True)
+        by_block = np.lexsort((weight, self.of_state))
+        return by_block[np.cumsum(np.bincount(self.of_state)) - 1][self.closed]
+
+
+def blocks(graph: Sparse) -> Blocks:
+    count, label = csgraph.connected_components(graph, connection="strong")
+    closed = np.ones(count, dtype=bool)
+    if count > 1:
+        source = np.repeat(label, np.diff(graph.indptr))
+        closed[source[source != label[graph.indices]]] = False
+    return Blocks(label, closed)
+
+
+def hops_from(graph: Sparse, sources: Ints) -> Floats:
+    """The fewest steps from any source to each state, infinite where there is no path."""
+    return csgraph.dijkstra(graph, indices=sources, unweighted=True, min_only=True)
+
+
+def any_periodic(graph: Sparse, found: Blocks) -> bool:
+    """Whether some recurrent class has a period above 1.
+
+    The period is the gcd of level(s) + 1 − level(t) over the class's edges s → t, with breadth-first levels.
+    """
+    level = hops_from(graph, found.heaviest(np.zeros(graph.shape[0])))
+    rows = row_of_entries(graph)
+    inside = found.recurrent[rows]
+    rows, columns = rows[inside], graph.indices[inside]
+    period = np.zeros(len(found.closed), dtype=int)
+    np.gcd.at(period, found.of_state[rows], (level[rows] + 1 - level[columns]).astype(int))
+    return bool((period > 1).any())
+
+
+def without_diagonal(matrix: Sparse) -> Sparse:
+    moves = with_data(matrix, np.where(row_of_entries(matrix) == matrix.indices, 0, matrix.data)).copy()
+    moves.eliminate_zeros()
+    return moves
+
+
+def band_positions(graph: Sparse) -> Ints:
+    """Each state's place in an order that keeps edges short (reverse Cuthill-McKee), with hubs last."""
+    n = graph.shape[0]
+    rows, columns = row_of_entries(graph), graph.indices
+    degree = np.diff(graph.indptr) + np.bincount(columns, minlength=n)
+    hub = degree > max(30, 10 * degree.mean())
+    if hub.any():
+        kept = ~(hub[rows] | hub[columns])
+        graph = sp.csr_array((np.ones(kept.sum()), (rows[kept], columns[kept])), shape=graph.shape)
+    order = csgraph.reverse_cuthill_mckee(with_data(graph, np.ones(graph.nnz)), symmetric_mode=False)
+    position = np.empty(n, dtype=np.int64)
+    position[np.concatenate([order[~hub[order]], np.flatnonzero(hub)])] = np.arange(n)
+    return position
+
+
+def front_widths(graph: Sparse, position: Ints) -> Floats:
+    """How many later states are in play while each state is eliminated, in the given order."""
+    n = len(position)
+    rows, columns = position[row_of_entries(graph)], position[graph.indices]
+    first_needed = np.arange(n)
+    np.minimum.at(first_needed, np.maximum(rows, columns), np.minimum(rows, columns))
+    return np.cumsum(np.bincount(first_needed, minlength=n) - 1.0)

@@ -1,0 +1,135 @@
+"""The exact long-run figures of a policy."""
+
+import math
+from collections.abc import Iterator
+from functools import cached_property
+from itertools import islice
+from typing import Any
+
+import numpy as np
+
+from stablemix.arrays import Floats, read_only
+from stablemix.chains import AtLeast, Chain
+from stablemix.chains.mixing import evolve
+from stablemix.errors import ModelError
+from stablemix.formatting import format_slem, format_steps
+from stablemix.mdp import MDP, as_mdp
+
+
+class Evaluation:
+    """A policy's figures, each computed from the policy itself on first use.
+
+    Arrays have a row for every state of the model. States that an episodic task can never reach are left out of
+    the analysis: they have no mass, and the gain of a restart. A `start` is a state's label or a law.
+    """
+
+    def __init__(self, mdp: MDP, policy: Floats) -> None:
+        self.mdp, self.policy = mdp, read_only(policy)
+
+    @cached_property
+    def chain(self) -> Chain:
+        """The induced chain M = ΠP on the analysed states."""
+        return Chain(self.mdp.core.chain(self.policy[self.mdp.analysed]), self.mdp.core.initial)
+
+    @cached_property
+    def gain_by_state(self) -> Floats:
+        """The long-run reward per step from each start."""
+        gains = self.chain.long_run.averages((self.policy * self.mdp.r).sum(axis=1)[self.mdp.analysed])
+        return read_only(self._on_all_states(gains, fill=float(self.chain.initial @ gains)))
+
+    @cached_property
+    def gain(self) -> float:
+        """The long-run reward per step. Where it depends on the start, its mean under the model's `initial`."""
+        gains = self.gain_by_state[self.mdp.analysed]
+        return float(gains[0] if (gains == gains[0]).all() else self.chain.initial @ gains)
+
+    @cached_property
+    def stationary(self) -> Floats:
+        """η, the long-run share of time in each state (from `initial`, where the start matters)."""
+        return read_only(self._on_all_states(self.chain.stationary))
+
+    @cached_property
+    def occupancy(self) -> Floats:
+        """x(s, a) = η(s) π(a|s)."""
+        return read_only(self.stationary[:, None] * self.policy)
+
+    @property
+    def slem(self) -> float:
+        """The second largest modulus among M's eigenvalues."""
+        return self.chain.mode.value
+
+    @property
+    def slem_error(self) -> float:
+        """An estimate of how far `slem` can be from the truth."""
+        return self.chain.mode.error
+
+    @property
+    def bound(self) -> float:
+        """σ₂ ≥ SLEM, with TVₜ(s) ≤ σ₂ᵗ / (2√η(s)) at every step. It is 1 if some state is transient."""
+        return self.chain.bound
+
+    def mixing_time(self, epsilon: float = 0.25, start: Any = None, *, exact: bool = False) -> int | float:
+        """The first step at which every start, or the given one, is within `epsilon` of η in total variation.
+
+        It is infinite if that never happens. On a large model it may be an `AtLeast`, unless `exact` is true.
+        """
+        return self.chain.mixing_time(epsilon, self._start(start), exact)
+
+    def worst_start(self) -> int:
+        """The position of the state that is slowest to mix."""
+        chain = self.chain
+        slowest = chain.worst().start if chain.converges else chain.stationary.argmin()
+        return int(self.mdp.analysed[slowest])
+
+    def tv_curve(self, steps: int, start: Any = None) -> Floats:
+        """The total variation from η at t = 0, ..., steps: from `start`, or else the worst at each step."""
+        return self.chain.tv_curve(steps, self._start(start))
+
+    def laws(self, steps: int, start: Any) -> Iterator[Floats]:
+        """The law of the state at t = 0, ..., steps."""
+        first = analysed_law(self.mdp, start)
+        return map(self._on_all_states, islice(evolve(self.chain.forward, first), steps + 1))
+
+    def to_dict(self) -> dict[str, Any]:
+        """The headline figures, fit for JSON: an infinite mixing time is None."""
+        steps = self.mixing_time()
+        return {
+            "gain": self.gain,
+            "slem": self.slem,
+            "slem_error": self.slem_error,
+            "bound": self.bound,
+            "mixing_time": None if steps == math.inf else int(steps),
+            "mixing_time_is_exact": not isinstance(steps, AtLeast),
+        }
+
+    def __str__(self) -> str:
+        return (
+            f"gain {self.gain:.7g}, SLEM {format_slem(self.slem, self.slem_error)}, "
+            f"bound {format_slem(self.bound)}, mixing time {format_steps(self.mixing_time())}"
+        )
+
+    def __repr__(self) -> str:
+        return f"<{type(self).__name__} with gain {self.gain:.7g} on {self.mdp!r}>"
+
+    def _start(self, start: Any) -> Floats | None:
+        return None if start is None else analysed_law(self.mdp, start)
+
+    def _on_all_states(self, values: Floats, fill: float = 0.0) -> Floats:
+        spread = np.full(self.mdp.n_states, fill)
+        spread[self.mdp.analysed] = values
+        return spread
+
+
+def analysed_law(mdp: MDP, given: Any, name: str = "start") -> Floats:
+    """A state or a law of the model, as a law on its analysed states."""
+    law = mdp.law(given, name)
+    outside = np.setdiff1d(np.flatnonzero(law), mdp.analysed)
+    if len(outside):
+        raise ModelError(f"{name} has mass on {mdp.name_state(outside[0])}, which the task can never reach.")
+    return law[mdp.analysed]
+
+
+def evaluate(model: Any, policy: Any) -> Evaluation:
+    """The exact figures of a policy: an (S, A) table, one action position per state, or an agent or a plan."""
+    mdp = as_mdp(model)
+    return Evaluation(mdp, mdp.as_policy(getattr(policy, "policy", policy)))

@@ -1,0 +1,26 @@
+"""Figures as text, with no digit that they do not support."""
+
+import math
+from collections.abc import Sequence
+
+
+def format_slem(value: float, error: float = 0.0) -> str:
+    """Four decimals, more where the gap 1 − value needs them, and fewer where the error forbids them.
+
+    >>> format_slem(0.81234567), format_slem(0.9999876), format_slem(0.81234567, 0.004), format_slem(0.005, 0.02)
+    ('0.8123', '0.999988', '0.81 ± 0.004', '0.0 ± 0.02')
+    """
+    wanted = min(15, max(4, 1 - math.floor(math.log10(1 - value)))) if value < 1 else 4
+    supported = max(1, math.floor(-math.log10(2 * error))) if error > 0 else wanted
+    return f"{value:.{wanted}f}" if supported >= wanted else f"{value:.{supported}f} ± {error:.1g}"
+
+
+def format_steps(steps: int | float) -> str:
+    return "never" if steps == math.inf else repr(steps) if steps < 10**12 else f"{float(steps):.3g}"
+
+
+def format_table(header: Sequence[str], rows: Sequence[Sequence[str]]) -> str:
+    """Aligned columns: the first to the left, the others to the right."""
+    lines = [header, *rows]
+    widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
+    return "\n".join("  ".join([line[0].ljust(widths[0]), *map(str.rjust, line[1:], widths[1:])]) for line in lines)

@@ -1,0 +1,40 @@
+"""Give a policy a single recurrent class, by steering every other state towards one."""
+
+import numpy as np
+from scipy.sparse.csgraph import dijkstra
+
+from stablemix.arrays import Bools, Floats, Ints, row_of_entries, with_data
+from stablemix.chains.structure import hops_from
+from stablemix.mdp import MDP
+
+
+def routed(mdp: MDP, policy: Floats, target: Ints) -> Floats | None:
+    """The policy, changed only in states from which it never reaches `target`. None if no action there can."""
+    return steered(mdp, policy, np.isfinite(hops_from(mdp.chain(policy).T.tocsr(), target)))
+
+
+def steered(mdp: MDP, policy: Floats, region: Bools) -> Floats | None:
+    """The policy inside a region, and a short way into it outside. None if some state has no way in."""
+    if region.all():
+        return policy
+    # A step costs 1/probability, the tries that it takes, so routes avoid unlikely moves.
+    steps = mdp.chain(mdp.mask.astype(float))
+    distance, following, _ = dijkstra(
+        with_data(steps, 1 / steps.data.clip(1e-100, 1)).T.tocsr(),
+        indices=np.flatnonzero(region),
+        min_only=True,
+        return_predecessors=True,
+    )
+    if not np.isfinite(distance).all():
+        return None
+    pairs = row_of_entries(mdp.P)
+    on_route = mdp.P.indices == following[pairs // mdp.n_actions]
+    chance = np.bincount(pairs[on_route], mdp.P.data[on_route], policy.size).reshape(policy.shape)
+    best = np.where(chance >= chance.max(axis=1, keepdims=True), mdp.r, -np.inf).argmax(axis=1)
+    return np.where(region[:, None], policy, one_hot(best, mdp.n_actions))
+
+
+def one_hot(actions: Ints, n_actions: int) -> Floats:
+    table = np.zeros((len(actions), n_actions))
+    table[np.arange(len(actions)), actions] = 1
+    return table
