@@ -1,5 +1,6 @@
 """Array types, and the checks that turn users' numbers into probability rows."""
 
+import math
 from collections.abc import Callable
 from typing import Any, TypeAlias
 
@@ -17,16 +18,19 @@ Sparse: TypeAlias = sp.csr_array
 ALWAYS_ROUNDING = 1e-4  # covers float32 and cut-off tails
 NEVER_ROUNDING = 0.03
 ROUNDED_ZERO = 1e-15  # 1 - p - q can come out this far below 0
+MOST_MADE_DENSE = 100_000_000  # entries
 
 
 def as_floats(values: Any, name: str) -> Floats:
     """A dense float64 array, or a `ModelError` that says why `values` is not one."""
+    if sp.issparse(values) and math.prod(values.shape) > MOST_MADE_DENSE:
+        raise ModelError(f"{name} is a sparse array of shape {values.shape}, which is too large to be made dense.")
     try:
         array = values.toarray() if sp.issparse(values) else np.asarray(values)
         if np.iscomplexobj(array):
             raise TypeError("it holds complex numbers")
         return array.astype(float, copy=False)
-    except (TypeError, ValueError) as error:
+    except (TypeError, ValueError, OverflowError) as error:
         raise ModelError(f"{name} is not a rectangular array of real numbers: {error}") from error
 
 
@@ -38,7 +42,7 @@ def as_sparse(values: Any, name: str) -> Sparse:
         raise ModelError(f"{name} holds complex numbers.")
     if values.ndim != 2:
         raise ModelError(f"{name} must be a matrix, but its shape is {values.shape}.")
-    matrix = sp.csr_array(values, dtype=float, copy=True)
+    matrix = sp.csr_array(values.astype(float, copy=False), copy=True)
     matrix.sum_duplicates()
     matrix.eliminate_zeros()
     if max(matrix.nnz, *matrix.shape) < 2**31:
@@ -74,16 +78,24 @@ def normalised_rows(
             f"is {matrix.data[entry]:g}, but it must lie between 0 and 1."
         )
     np.maximum(matrix.data, 0, out=matrix.data)
-    sums = matrix @ np.ones(matrix.shape[1])
+    sums = _row_sums(matrix)
     off = np.flatnonzero((np.abs(sums - 1) > ALWAYS_ROUNDING) & (True if used is None else used))
     if len(off):
         wrong = off[np.abs(sums[off] - 1) > _printing_slack(matrix[off]) + 1e-6]
         if len(wrong):
             raise ModelError(f"{name_row(wrong[0])}: the probabilities sum to {sums[wrong[0]]:.9g}, not 1.")
     # Rows that are right to the last digits stay as they are, so a saved model reads back bit for bit.
-    matrix.data /= np.where(np.abs(sums - 1) > 2e-15, sums, 1)[rows].clip(min=1e-300)
+    matrix.data /= np.where(np.abs(sums - 1) > 4e-15, sums, 1)[rows].clip(min=1e-300)
     matrix.eliminate_zeros()
     return matrix
+
+
+def _row_sums(matrix: Sparse) -> Floats:
+    """Summed pairwise, so that the error stays near 1e-16 however long a row is."""
+    sums, filled = np.zeros(matrix.shape[0]), np.diff(matrix.indptr) > 0
+    with np.errstate(over="ignore"):
+        sums[filled] = np.add.reduceat(matrix.data, matrix.indptr[:-1][filled])
+    return sums
 
 
 def _printing_slack(matrix: Sparse) -> Floats:

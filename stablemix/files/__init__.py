@@ -3,6 +3,7 @@
 from stablemix.files.archive import read_archive, write_archive
 from stablemix.files.disk import MAX_FILE_BYTES, FilePath, atomic_path
 from stablemix.files.export import write_policy, write_rows
+from stablemix.files.models import read_mdp, write_mdp
 from stablemix.files.packing import pack_mdp, unpack_mdp
 
 __all__ = [
@@ -11,8 +12,10 @@ __all__ = [
     "atomic_path",
     "pack_mdp",
     "read_archive",
+    "read_mdp",
     "unpack_mdp",
     "write_archive",
+    "write_mdp",
     "write_policy",
     "write_rows",
 ]

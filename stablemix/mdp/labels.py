@@ -2,6 +2,8 @@
 
 from collections import Counter
 from collections.abc import Hashable, Iterable, Sequence
+from functools import cached_property
+from numbers import Real
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -15,6 +17,8 @@ def as_labels(labels: Iterable[Any] | None, count: int, name: str) -> Labels:
     """`count` distinct labels: a range, by default from 0, or a tuple of plain Python values."""
     if labels is None:
         return range(count)
+    if isinstance(labels, set | frozenset) or not isinstance(labels, Iterable):
+        raise ModelError(f"{name}= must list the labels in order, but its type is {type(labels).__name__}.")
     result = labels if isinstance(labels, range) else tuple(map(_plain, labels))
     if len(result) != count:
         raise ModelError(f"The model has {count} {name}, but {name}= gives {len(result)} labels.")
@@ -34,14 +38,44 @@ def _plain(label: Any) -> Hashable:
     return tuple(map(_plain, label)) if type(label) in (list, tuple) else label
 
 
-def index_of(labels: Labels, label: Any, name: str) -> int:
-    """Where `label` stands. An integer is a position only if the labels are not integers themselves."""
-    label = _plain(label)
-    if label in labels:
-        return labels.index(label)
-    if type(label) is int and 0 <= label < len(labels) and not isinstance(labels[0], int):
-        return label
-    raise ModelError(f"The model has no {name} {label!r}. Its {name}s are {listing(labels)}.")
+class LabelIndex:
+    """Finds labels in constant time. An integer counts as a position only if no label is a number."""
+
+    def __init__(self, labels: Labels, name: str) -> None:
+        self.labels, self.name = labels, name
+
+    @cached_property
+    def _places(self) -> dict[Hashable, int]:
+        return {label: place for place, label in enumerate(self.labels)}
+
+    @cached_property
+    def _has_numbers(self) -> bool:
+        return any(isinstance(label, Real) for label in self.labels)
+
+    def find(self, label: Any) -> int | None:
+        """Where this very label stands, or None."""
+        label = _plain(label)
+        if isinstance(self.labels, range) and type(label) is int:
+            return self.labels.index(label) if label in self.labels else None
+        try:
+            return self._places.get(label)
+        except TypeError:  # what cannot be hashed is no label
+            return None
+
+    def position(self, label: Any) -> int:
+        place = self.find(label)
+        if place is not None:
+            return place
+        label = _plain(label)
+        if type(label) is int and 0 <= label < len(self.labels) and not self._has_numbers:
+            return label
+        raise ModelError(f"The model has no {self.name} {label!r}. Its {self.name}s are {listing(self.labels)}.")
+
+
+def name_pair(states: Labels, actions: Labels, pair: int | np.integer) -> str:
+    """The start of a message about the pair s*A + a."""
+    s, a = divmod(int(pair), len(actions))
+    return f"State {states[s]!r}, action {actions[a]!r}"
 
 
 def listing(labels: Labels, most: int = 6) -> str:

@@ -7,16 +7,29 @@ import scipy.sparse as sp
 
 from stablemix.arrays import Floats, Sparse, as_floats, as_sparse, row_of_entries
 from stablemix.errors import ModelError
+from stablemix.mdp.outcomes import expected_rewards
 from stablemix.mdp.size import check_size
 
-SUGGEST_ASS = 'If P holds one (S, S) matrix per action, pass layout="ass".'
+SUGGEST_ASS = 'If it holds one (S, S) matrix per action, pass layout="ass".'
+
+
+class _Unstated(str):
+    """A default that can be told from the same word given on purpose."""
+
+
+DEFAULT_LAYOUT: str = _Unstated("sas")
 
 
 def pair_rows(values: Any, layout: str, name: str) -> Sparse:
     """One number per transition, as a sparse (S*A, S) matrix whose row s*A + a is the pair (s, a)."""
     if layout not in ("sas", "ass"):
         raise ModelError(f'layout must be "sas" or "ass", not {layout!r}.')
-    values = _stacked(values, layout, name) if _holds_sparse(values) else values
+    if layout is DEFAULT_LAYOUT:
+        _refuse_square_matrices(values, name)
+    if _holds_sparse(values):
+        values = _stacked(values, layout, name)
+    elif _is_list(values):
+        values = list(values)
     if not sp.issparse(values):
         values = as_floats(values, name)
     n_states, n_actions = _sizes(values.shape, layout, name)
@@ -27,9 +40,23 @@ def pair_rows(values: Any, layout: str, name: str) -> Sparse:
     return rows
 
 
+def _is_list(values: Any) -> bool:
+    is_object_vector = isinstance(values, np.ndarray) and values.dtype == object and values.ndim == 1
+    return isinstance(values, list | tuple) or is_object_vector
+
+
 def _holds_sparse(values: Any) -> bool:
-    listed = isinstance(values, list | tuple) or (isinstance(values, np.ndarray) and values.dtype == object)
-    return listed and any(map(sp.issparse, values))
+    return _is_list(values) and any(map(sp.issparse, values))
+
+
+def _refuse_square_matrices(values: Any, name: str) -> None:
+    """With S = A both layouts fit, and separate matrices more often belong to the actions than to the states."""
+    n = len(values) if _is_list(values) else 0
+    if n > 1 and all(getattr(block, "shape", None) == (n, n) for block in values):
+        raise ModelError(
+            f"{name} lists {n} matrices of shape {(n, n)}, which fits both layouts. {SUGGEST_ASS} "
+            'If it holds one (A, S) matrix per state, pass layout="sas".'
+        )
 
 
 def _stacked(matrices: Any, layout: str, name: str) -> Sparse:
@@ -37,7 +64,8 @@ def _stacked(matrices: Any, layout: str, name: str) -> Sparse:
     shapes = sorted({block.shape for block in blocks})
     if len(shapes) > 1 or len(shapes[0]) != 2:
         raise ModelError(f"The matrices in {name} must all have one shape, but they have {shapes}.")
-    check_size(*_sizes((len(blocks), *shapes[0]), layout, name))
+    entries = sum(block.nnz for block in blocks if sp.issparse(block))
+    check_size(*_sizes((len(blocks), *shapes[0]), layout, name), entries)
     return sp.vstack([as_sparse(block, name) for block in blocks], format="csr")
 
 
@@ -56,26 +84,31 @@ def _sizes(shape: tuple[int, ...], layout: str, name: str) -> tuple[int, int]:
 
 def pair_rewards(r: Any, P: Sparse, layout: str) -> Floats:
     """r(s, a) from a reward per pair, per state, or per transition: r(s, a) = Σₜ P(t|s,a) r(s, a, t)."""
-    n_states, n_actions = P.shape[1], P.shape[0] // P.shape[1]
+    n_states = P.shape[1]
+    shape = n_states, P.shape[0] // n_states
     if r is None:
-        return np.zeros((n_states, n_actions))
+        return np.zeros(shape)
     if not _holds_sparse(r):
-        r = r if sp.issparse(r) else as_floats(r, "r")
-        if r.shape in ((n_states, n_actions), (n_states,), (n_states, 1)):
-            return np.broadcast_to(as_floats(r, "r").reshape(n_states, -1), (n_states, n_actions)).copy()
-        if r.ndim != 3 and r.shape != P.shape:
-            hint = " Its transpose would fit." if r.shape == (n_actions, n_states) else ""
+        values = r if sp.issparse(r) else as_floats(r, "r")
+        if values.shape in (shape, (n_states,), (n_states, 1)):
+            return np.broadcast_to(as_floats(values, "r").reshape(n_states, -1), shape).copy()
+        if values.ndim != 3 and values.shape != P.shape:
             raise ModelError(
-                f"r must have shape (S, A) = {(n_states, n_actions)}, (S,), or P's shape, but has {r.shape}.{hint}"
+                f"r must have shape (S, A) = {shape}, (S,), or P's shape, but has {values.shape}."
+                + (_transposed_hint(layout) if values.shape == shape[::-1] else "")
             )
-    per_transition = pair_rows(r, layout, "r")
-    if per_transition.shape != P.shape:
+    return _mean_over_transitions(pair_rows(r, layout, "r"), P).reshape(shape)
+
+
+def _transposed_hint(layout: str) -> str:
+    return " Its transpose would fit." + (' If P is ordered by action, pass layout="ass" too.' * (layout == "sas"))
+
+
+def _mean_over_transitions(rewards: Sparse, P: Sparse) -> Floats:
+    if rewards.shape != P.shape:
         raise ModelError("r has a reward per transition, but not for the same states and actions as P.")
     rows = row_of_entries(P)
-    with np.errstate(invalid="ignore"):  # bad probabilities are named later
-        earned = np.bincount(rows, P.data * per_transition[rows, P.indices], P.shape[0]) if P.nnz else 0
-        mass = np.bincount(rows, P.data, P.shape[0])
-        reward = earned / np.where(mass > 0, mass, 1)
-    barred = row_of_entries(per_transition)[np.isneginf(per_transition.data)]
-    reward[barred[mass[barred] == 0]] = -np.inf
-    return reward.reshape(n_states, n_actions)
+    r = expected_rewards(rows, P.data, rewards[rows, P.indices] if P.nnz else np.zeros(0), P.shape[0])
+    barred = row_of_entries(rewards)[np.isneginf(rewards.data)]
+    r[barred[np.diff(P.indptr)[barred] == 0]] = -np.inf
+    return r

@@ -24,9 +24,11 @@ from stablemix.arrays import (
 )
 from stablemix.errors import ModelError
 from stablemix.mdp.explore import Actions, Outcomes, explore
-from stablemix.mdp.labels import Labels, as_labels, index_of
-from stablemix.mdp.layouts import pair_rewards, pair_rows
+from stablemix.mdp.labels import LabelIndex, Labels, as_labels, name_pair
+from stablemix.mdp.layouts import DEFAULT_LAYOUT, pair_rewards, pair_rows
 from stablemix.mdp.size import check_size
+
+_FIELDS = ("P", "r", "mask", "initial", "states", "actions", "reachable_only")
 
 
 class MDP:
@@ -62,7 +64,7 @@ class MDP:
         initial: Any = None,
         states: Iterable[Any] | None = None,
         actions: Iterable[Any] | None = None,
-        layout: str = "sas",
+        layout: str = DEFAULT_LAYOUT,
         reachable_only: bool = False,
     ) -> None:
         rows = pair_rows(P, layout, "P")
@@ -75,11 +77,16 @@ class MDP:
         )
         available = _as_mask(mask, reward.shape) & ~np.isneginf(reward)
         vars(self).update(
-            mask=read_only(available),
+            mask=available,
             P=self._checked_transitions(rows, available),
-            r=read_only(self._checked_rewards(np.where(available, reward, 0.0))),
-            initial=read_only(np.full(n_states, 1 / n_states) if initial is None else self.law(initial, "initial")),
+            r=self._checked_rewards(np.where(available, reward, 0.0)),
+            initial=np.full(n_states, 1 / n_states) if initial is None else self.law(initial, "initial"),
         )
+        self._freeze()
+
+    def _freeze(self) -> None:
+        for array in (self.P.data, self.P.indices, self.P.indptr, self.r, self.mask, self.initial):
+            read_only(array)
 
     def _checked_transitions(self, P: Sparse, available: Bools) -> Sparse:
         if not available.any(axis=1).all():
@@ -94,10 +101,7 @@ class MDP:
                 f"{self.name_pair(empty[0])}: the probabilities sum to 0. If the action is not available there, "
                 "say so with mask= or with a reward of -inf."
             )
-        P = normalised_rows(P, self.name_pair, lambda t: f"next {self.name_state(t)}", used)
-        for part in (P.data, P.indices, P.indptr):
-            read_only(part)
-        return P
+        return normalised_rows(P, self.name_pair, lambda t: f"next {self.name_state(t)}", used)
 
     def _checked_rewards(self, r: Floats) -> Floats:
         bad = np.flatnonzero(~np.isfinite(r))
@@ -107,6 +111,16 @@ class MDP:
 
     def __setattr__(self, name: str, value: Any) -> None:
         raise AttributeError(f"An MDP is immutable; use mdp.replace({name}=...) for a changed copy.")
+
+    def __delattr__(self, name: str) -> None:
+        raise AttributeError("An MDP is immutable.")
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {name: getattr(self, name) for name in _FIELDS}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state)
+        self._freeze()  # copied and unpickled arrays are writable
 
     def __repr__(self) -> str:
         return f"MDP({self.n_states:,} states, {self.n_actions:,} actions, {self.P.nnz:,} transitions)"
@@ -140,23 +154,30 @@ class MDP:
         return f"state {self.states[int(s)]!r}"
 
     def name_pair(self, pair: int | np.integer) -> str:
-        s, a = divmod(int(pair), self.n_actions)
-        return f"State {self.states[s]!r}, action {self.actions[a]!r}"
+        return name_pair(self.states, self.actions, pair)
+
+    @cached_property
+    def _state_lookup(self) -> LabelIndex:
+        return LabelIndex(self.states, "state")
+
+    @cached_property
+    def _action_lookup(self) -> LabelIndex:
+        return LabelIndex(self.actions, "action")
 
     def state_index(self, state: Any) -> int:
         """The position of a state, given its label."""
-        return index_of(self.states, state, "state")
+        return self._state_lookup.position(state)
 
     def action_index(self, action: Any) -> int:
         """The position of an action, given its label."""
-        return index_of(self.actions, action, "action")
+        return self._action_lookup.position(action)
 
     def law(self, given: Any, name: str = "start") -> Floats:
         """A distribution over the states, from one state's label, {label: probability}, or S probabilities."""
-        if isinstance(given, Hashable) and (not isinstance(given, tuple) or given in self.states):
+        if isinstance(given, Hashable) and (not isinstance(given, tuple) or self._state_lookup.find(given) is not None):
             given = {given: 1.0}
         if isinstance(given, Mapping):
-            places = [self.state_index(state) for state in given]
+            places = np.array([self.state_index(state) for state in given], dtype=int)
             given = np.bincount(places, as_floats(list(given.values()), name), self.n_states)
         return as_law(given, self.n_states, name, self.name_state)
 
@@ -192,14 +213,15 @@ class MDP:
 
     def replace(self, **changes: Any) -> MDP:
         """A copy with some of the constructor's arguments changed."""
-        kept = ("P", "r", "mask", "initial", "states", "actions", "reachable_only")
-        return MDP(**{name: getattr(self, name) for name in kept} | changes)
+        return MDP(**self.__getstate__() | changes)
 
     def continuing(self, end_states: Iterable[Any], initial: Any = None) -> MDP:
         """The task that restarts from `initial` in the very step that would enter one of `end_states`.
 
         The step keeps its reward. `initial` defaults to the model's own, less the end states.
         """
+        if isinstance(end_states, str) or not isinstance(end_states, Iterable):
+            raise ModelError(f"end_states must be a list of states, such as [{end_states!r}].")
         ends = np.zeros(self.n_states)
         ends[[self.state_index(state) for state in end_states]] = 1
         restart = (self.initial if initial is None else self.law(initial, "initial")) * (1 - ends)
@@ -216,7 +238,7 @@ class MDP:
         """The positions of the states that analyses cover: all, or with `reachable_only` those that can occur."""
         if not self.reachable_only:
             return read_only(np.arange(self.n_states))
-        steps = dijkstra(self.chain(self.mask * 1.0), indices=np.flatnonzero(self.initial), min_only=True)
+        steps = dijkstra(self.chain(self.mask.astype(float)), indices=np.flatnonzero(self.initial), min_only=True)
         return read_only(np.flatnonzero(np.isfinite(steps)))
 
     @cached_property
