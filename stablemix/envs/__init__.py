@@ -1,0 +1,12 @@
+"""Gymnasium environments that expose their model. Importing this package registers them."""
+
+from stablemix.envs import families
+from stablemix.envs.continuing import Continuing
+from stablemix.envs.masks import effective_policy
+from stablemix.envs.registry import FAMILIES, Family, register_families
+from stablemix.envs.tabular import TabularEnv
+from stablemix.envs.vector import TabularVectorEnv
+
+register_families()
+
+__all__ = ["FAMILIES", "Continuing", "Family", "TabularEnv", "TabularVectorEnv", "effective_policy", "families"]

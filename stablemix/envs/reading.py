@@ -1,0 +1,157 @@
+"""Read the `MDP` of a Gymnasium environment, or say why there is none."""
+
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+import gymnasium as gym
+import numpy as np
+
+from stablemix.arrays import Floats
+from stablemix.envs.continuing import Continuing
+from stablemix.envs.layers import behaves_as, is_bystander, layers, single_envs, space_labels, transforms_reward
+from stablemix.envs.outcomes import holds_outcome_lists, read_outcome_lists
+from stablemix.envs.tabular import TabularEnv
+from stablemix.errors import ModelError
+from stablemix.mdp import MDP
+
+
+def read_env(env: Any) -> MDP:
+    """The model that `env.step` samples. Each wrapper is either accounted for or refused by name."""
+    if isinstance(env, MDP):
+        return env
+    first, *others = single_envs(env)
+    mdp = _read_single(first)
+    for copy, other in enumerate(others, start=1):
+        if not _same_model(mdp, _read_single(other)):
+            raise ModelError(f"Copies 0 and {copy} of the vector environment have different models. Pass one of them.")
+    return mdp
+
+
+def _same_model(one: MDP, other: MDP) -> bool:
+    return np.array_equal(one.r, other.r) and (one.P != other.P).nnz == 0
+
+
+def model_layer(env: gym.Env) -> Any:
+    """The outermost layer that states a model of its own, and failing that the bare environment."""
+    return next((layer for layer in layers(env) if _own_mdp(layer) or _own(layer, "P") is not None), env.unwrapped)
+
+
+def _own(layer: gym.Env, name: str) -> Any:
+    """An attribute of this very layer, and not one that an old-style wrapper forwards from within."""
+    forwarded = isinstance(layer, gym.Wrapper) and name not in vars(layer) and not hasattr(type(layer), name)
+    return None if forwarded else getattr(layer, name, None)
+
+
+def _own_mdp(layer: gym.Env) -> MDP | None:
+    mdp = _own(layer, "mdp")
+    return mdp if isinstance(mdp, MDP) else None
+
+
+def _read_single(env: gym.Env) -> MDP:
+    source, stack = model_layer(env), layers(env)
+    states, actions = space_labels(source)
+    wrappers = stack[: stack.index(source)][::-1]
+    for wrapper in wrappers:
+        _check_wrapper(wrapper, source)
+    rewarders = [wrapper for wrapper in wrappers if transforms_reward(wrapper)]
+    if getattr(env.unwrapped, "fickle_passenger", False):
+        raise ModelError(
+            "With fickle_passenger=True, Taxi's step depends on a hidden flag that is in neither P nor the "
+            "observation, so the task is not Markov. Use fickle_passenger=False."
+        )
+    mdp = _own_mdp(source)
+    if mdp is None and holds_outcome_lists(_own(source, "P")):
+        return read_outcome_lists(source.P, _initial(source), states, actions, partial(_paid, rewarders))
+    mdp = mdp or _read_arrays(source, states, actions)
+    if mdp.mask.shape != (len(states), len(actions)):
+        raise ModelError(
+            f"{type(source).__name__} has {len(states)} observations and {len(actions)} actions, but {mdp}."
+        )
+    if not behaves_as(source, TabularEnv):
+        _check_means_suffice(wrappers, source, mdp)
+    if not rewarders:
+        return mdp
+    r = np.zeros(mdp.r.shape)
+    r[mdp.mask] = _paid(rewarders, mdp.r[mdp.mask])
+    return mdp.replace(r=r)
+
+
+def _check_wrapper(wrapper: gym.Env, source: gym.Env) -> None:
+    known = is_bystander(wrapper) or transforms_reward(wrapper) or behaves_as(wrapper, Continuing)
+    same_spaces = (wrapper.observation_space, wrapper.action_space) == (source.observation_space, source.action_space)
+    if same_spaces and (known or _own(wrapper, "preserves_model") is True):
+        return
+    if isinstance(wrapper, gym.wrappers.Autoreset):
+        raise ModelError("Autoreset adds a step to each episode, which changes the model. Use stablemix.Continuing.")
+    kinds = {gym.ObservationWrapper: "observations", gym.ActionWrapper: "actions", gym.RewardWrapper: "rewards"}
+    changed = next((what for kind, what in kinds.items() if isinstance(wrapper, kind)), "the model")
+    raise ModelError(
+        f"The wrapper {type(wrapper).__name__} may change {changed} in a way that cannot be read. Remove it, give it "
+        "its own P and r, or set preserves_model = True on it if it changes nothing."
+    )
+
+
+def _initial(source: gym.Env) -> Any:
+    return _own(source, "initial_state_distrib")
+
+
+def _read_arrays(source: gym.Env, states: range, actions: range) -> MDP:
+    P, r = _own(source, "P"), _own(source, "r")
+    if P is None or r is None:
+        raise ModelError(
+            f"{type(source).__name__} does not state its model: it has no attribute {'P' if P is None else 'r'}. "
+            "It needs transitions P of shape (S, A, S) and rewards r of shape (S, A)."
+        )
+    by_action = len(states) != len(actions) and (P.shape[0] if hasattr(P, "shape") else _length(P)) == len(actions)
+    layout = "ass" if by_action and len(states) > 1 else "sas"
+    mask = _own(source, "mask")
+    if np.shape(mask) != (len(states), len(actions)):
+        mask = None  # the name may well mean something else
+    try:
+        return MDP(P, r, mask=mask, initial=_initial(source), states=states, actions=actions, layout=layout)
+    except ModelError as error:
+        spaces = f"{len(states)} observations, {len(actions)} actions"
+        raise ModelError(f"In {type(source).__name__} ({spaces}): {error}") from error
+
+
+def _length(values: Any) -> int:
+    return len(values) if isinstance(values, list | tuple) else 0
+
+
+def _check_means_suffice(wrappers: list[gym.Env], source: gym.Env, mdp: MDP) -> None:
+    """Arrays give mean rewards and no ends of episodes, so refuse the wrappers whose effect depends on more."""
+    reach = 1 + np.abs(mdp.r).max()
+    probes = np.concatenate([reach * np.linspace(-1, 1, 41), reach * np.array([-1e3, -10, 10, 1e3])])
+    for wrapper in wrappers:
+        if isinstance(wrapper, Continuing):
+            raise ModelError(
+                f"The P of {type(source).__name__} does not say where episodes end, so the effect of Continuing "
+                "cannot be read. Use MDP.from_env(env.unwrapped).continuing(end_states)."
+            )
+        if transforms_reward(wrapper) and not _is_affine(partial(_paid, [wrapper]), probes):
+            raise ModelError(
+                f"{type(wrapper).__name__} is not linear, and the r of {type(source).__name__} gives only mean "
+                "rewards, so the new means are unknown. Put the change into r itself."
+            )
+
+
+def _is_affine(function: Callable[[Floats], Floats], probes: Floats) -> bool:
+    try:
+        with np.errstate(all="ignore"):
+            values = function(probes)
+    except (ArithmeticError, ValueError):
+        return False
+    line = values[0] + (probes - probes[0]) * (values[-1] - values[0]) / (probes[-1] - probes[0])
+    return bool(np.isfinite(values).all() and np.allclose(values, line, rtol=1e-6, atol=1e-9 * np.abs(values).max()))
+
+
+def _paid(rewarders: list[Any], rewards: Floats) -> Floats:
+    """The rewards after the wrappers' functions, innermost first."""
+    for wrapper in rewarders:
+        distinct, places = np.unique(rewards, return_inverse=True)
+        paid, again = ([float(wrapper.reward(value)) for value in distinct.tolist()] for _ in range(2))
+        if not (np.isfinite(paid).all() and paid == again):
+            raise ModelError(f"{type(wrapper).__name__} must map each reward to one finite value, but it does not.")
+        rewards = np.array(paid)[places]
+    return rewards
