@@ -2,6 +2,7 @@
 
 import json
 import re
+import unicodedata
 from collections.abc import Hashable, Sequence
 
 import numpy as np
@@ -29,7 +30,8 @@ def _plain_labels(texts: Sequence[str]) -> tuple[Sequence[Hashable], Labels]:
     integers = []
     for text in texts:
         if (integer := _integer(text)) is None:
-            return texts, tuple(texts)
+            names = [unicodedata.normalize("NFC", text) for text in texts]  # é has two encodings
+            return names, tuple(dict.fromkeys(names))
         integers.append(integer)
     ids = sorted(set(integers))
     return integers, range(ids[0], ids[-1] + 1) if ids[-1] - ids[0] + 1 == len(ids) else tuple(ids)

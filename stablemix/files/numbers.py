@@ -2,6 +2,7 @@
 
 import re
 from array import array
+from collections import defaultdict
 from collections.abc import Sequence
 
 import numpy as np
@@ -14,6 +15,7 @@ _MARKS = {".": "point", ",": "comma"}
 _DOUBTFUL = {mark: re.compile(rf"\n[^\d\n.,]*[1-9]\d{{0,2}}[{mark}]\d{{3}}[^\d\n]*(?=\n)") for mark in _MARKS}
 _DECIMAL = {mark: re.compile(rf"[{mark}]\d+[^\d\n.,]*(?:[eE][+-]?\d+)?\n") for mark in _MARKS}
 _GROUPED = re.compile(r"([+-]?[1-9]\d{0,2}([.,'’\s])\d{3}(?:\2\d{3})*)(?:(?!\2)[.,](\d+))?")
+_THOUSANDS = re.compile(r"([.,])\d{3}[.,]\d")
 _REPEATED_GROUPS = re.compile(r"\d(?:([.,])\d{3})(?:\1\d{3})+")
 _CURRENCY = re.compile(r"^([+-]?)[$€£¥]\s*|\s*[$€£¥]$")
 
@@ -46,40 +48,52 @@ def _decimal(text: str) -> float:
 
 
 class NumberColumns:
-    """Collects the number columns of one file, which together show what its decimal mark is."""
+    """Collects the number columns of one file, which together show what a point and a comma mean in it."""
 
     def __init__(self, separator: str) -> None:
-        self._usual_marks = set() if separator == ";" else {"."}
-        self._seen_marks: set[str] = set()
-        self._doubts: dict[str, str] = {}
-        self._values: dict[str, array[float]] = {}
+        self._usual_decimal_marks = set() if separator == ";" else {"."}
+        self._decimal_marks: set[str] = set()
+        self._thousands_marks: set[str] = set()
+        self._first_doubt: dict[str, str] = {}
+        self._doubtful_rows: dict[tuple[str, str], array[int]] = defaultdict(lambda: array("q"))
+        self._values: dict[str, array[float]] = defaultdict(lambda: array("d"))
 
     def extend(self, name: str, cells: Sequence[str], lines: Sequence[int]) -> None:
+        text = "\n".join(["", *cells, ""])
         try:
             values = list(map(float, cells))
         except ValueError:
             values = [_parsed(name, cell, line) for cell, line in zip(cells, lines, strict=True)]
-        self._values.setdefault(name, array("d")).fromlist(values)
-        self._note_marks(name, cells, lines)
-
-    def _note_marks(self, name: str, cells: Sequence[str], lines: Sequence[int]) -> None:
-        text = "\n".join(["", *cells, ""])
+            self._thousands_marks.update(_THOUSANDS.findall(text))
         for mark in filter(text.__contains__, _MARKS):
-            doubtful = _DOUBTFUL[mark]
-            if mark not in self._seen_marks and _DECIMAL[mark].search(_REPEATED_GROUPS.sub("", doubtful.sub("", text))):
-                self._seen_marks.add(mark)
-            if mark not in self._doubts and doubtful.search(text):
-                row = next(row for row, cell in enumerate(cells) if doubtful.search(f"\n{cell}\n"))
-                self._doubts[mark] = f"Line {lines[row]}: the {name} {cells[row].strip()!r}"
+            if mark not in self._decimal_marks and _shows_decimal_mark(text, mark):
+                self._decimal_marks.add(mark)
+            if _DOUBTFUL[mark].search(text):
+                self._note_doubts(name, mark, cells, lines)
+        self._values[name].fromlist(values)
+
+    def _note_doubts(self, name: str, mark: str, cells: Sequence[str], lines: Sequence[int]) -> None:
+        if mark in self._first_doubt and mark in self._decimal_marks:
+            return  # these cells cannot turn out to be thousands, so their rows are not needed
+        rows = [row for row, cell in enumerate(cells) if _DOUBTFUL[mark].search(f"\n{cell}\n")]
+        self._first_doubt.setdefault(mark, f"Line {lines[rows[0]]}: the {name} {cells[rows[0]].strip()!r}")
+        self._doubtful_rows[name, mark].extend(len(self._values[name]) + row for row in rows)
 
     def finished(self) -> dict[str, Floats]:
-        for mark, place in self._doubts.items():
-            if (self._seen_marks or self._usual_marks) != {mark}:
+        columns = {name: np.asarray(values) for name, values in self._values.items()}
+        for (name, mark), rows in self._doubtful_rows.items():
+            if mark in self._thousands_marks - self._decimal_marks:
+                columns[name][rows] = np.round(columns[name][rows] * 1000, 2)  # 1,234% has two decimals
+            elif (self._decimal_marks or self._usual_decimal_marks) != {mark} or mark in self._thousands_marks:
                 raise ModelError(
-                    f"{place} is ambiguous: its {_MARKS[mark]} could mark decimals or thousands. "
+                    f"{self._first_doubt[mark]} is ambiguous: its {_MARKS[mark]} could mark decimals or thousands. "
                     "Write numbers without thousands separators, or give this one a fourth decimal."
                 )
-        return {name: np.asarray(values) for name, values in self._values.items()}
+        return columns
+
+
+def _shows_decimal_mark(text: str, mark: str) -> bool:
+    return bool(_DECIMAL[mark].search(_REPEATED_GROUPS.sub("", _DOUBTFUL[mark].sub("", text))))
 
 
 def _parsed(name: str, cell: str, line: int) -> float:

@@ -60,7 +60,7 @@ def _refuse_square_matrices(values: Any, name: str) -> None:
 
 
 def _stacked(matrices: Any, layout: str, name: str) -> Sparse:
-    blocks = [block if sp.issparse(block) else as_floats(block, name) for block in matrices]
+    blocks: list[Any] = [block if sp.issparse(block) else as_floats(block, name) for block in matrices]
     shapes = sorted({block.shape for block in blocks})
     if len(shapes) > 1 or len(shapes[0]) != 2:
         raise ModelError(f"The matrices in {name} must all have one shape, but they have {shapes}.")
