@@ -4,6 +4,7 @@ from stablemix.chains import mixing_time, slem, stationary, tv_curve
 from stablemix.envs import Continuing, TabularEnv, TabularVectorEnv, effective_policy
 from stablemix.errors import ModelError, PlanningError
 from stablemix.evaluation import Evaluation, evaluate
+from stablemix.files import read_mdp, write_mdp
 from stablemix.mdp import MDP
 from stablemix.planning import Plan, optimal_plan
 from stablemix.rollouts import Measurement, RecordHistograms, RecordVectorHistograms, measure_mixing, policy_table
@@ -26,7 +27,9 @@ __all__ = [
     "mixing_time",
     "optimal_plan",
     "policy_table",
+    "read_mdp",
     "slem",
     "stationary",
     "tv_curve",
+    "write_mdp",
 ]
