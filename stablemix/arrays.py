@@ -60,6 +60,20 @@ def with_data(matrix: Sparse, data: Floats) -> Sparse:
     return sp.csr_array((data, matrix.indices, matrix.indptr), shape=matrix.shape)
 
 
+def group_sums(groups: Ints, values: Any, count: int = 0) -> Floats:
+    return np.bincount(groups, values, count).astype(float, copy=False)
+
+
+def peak(values: Any) -> Ints:
+    """The position of the largest value, as an array of one."""
+    return np.array([np.argmax(values)])
+
+
+def summing(groups: Ints, count: int) -> Sparse:
+    """The matrix that adds up a vector's entries by group."""
+    return sp.csr_array((np.ones(len(groups)), (groups, np.arange(len(groups)))), shape=(count, len(groups)))
+
+
 def read_only(array: NDArray[Any]) -> NDArray[Any]:
     array.flags.writeable = False
     return array

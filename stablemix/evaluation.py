@@ -14,6 +14,7 @@ from stablemix.chains.mixing import evolve
 from stablemix.errors import ModelError
 from stablemix.formatting import format_slem, format_steps
 from stablemix.mdp import MDP, as_mdp
+from stablemix.quantities import as_quantity
 
 
 class Evaluation:
@@ -23,13 +24,23 @@ class Evaluation:
     the analysis: they have no mass, and the gain of a restart. A `start` is a state's label or a law.
     """
 
-    def __init__(self, mdp: MDP, policy: Floats) -> None:
+    def __init__(self, mdp: MDP, policy: Floats, chain: Chain | None = None) -> None:
         self.mdp, self.policy = mdp, read_only(policy)
+        # The induced chain M = ΠP on the analysed states. It holds the figures that have been computed.
+        self.chain = chain or Chain(mdp.core.chain(policy[mdp.analysed]), mdp.core.initial)
 
     @cached_property
-    def chain(self) -> Chain:
-        """The induced chain M = ΠP on the analysed states."""
-        return Chain(self.mdp.core.chain(self.policy[self.mdp.analysed]), self.mdp.core.initial)
+    def core(self) -> "Evaluation":
+        """The same policy on the analysed states alone."""
+        return Evaluation(self.mdp.core, self.policy[self.mdp.analysed], self.chain)
+
+    def on(self, mdp: MDP) -> "Evaluation":
+        """The same policy on a model whose core this one is. The other states take their first available action."""
+        if self.mdp is mdp:
+            return self
+        policy = (mdp.mask & (mdp.mask.cumsum(axis=1) == 1)).astype(float)
+        policy[mdp.analysed] = self.policy
+        return Evaluation(mdp, policy, self.chain)
 
     @cached_property
     def gain_by_state(self) -> Floats:
@@ -90,9 +101,18 @@ class Evaluation:
         first = analysed_law(self.mdp, start)
         return map(self._on_all_states, islice(evolve(self.chain.forward, first), steps + 1))
 
+    def response(self, steps: int, start: Any, quantity: Any = None) -> Floats:
+        """A fleet's mean reward, or mean `quantity`, at t = 0, ..., steps after it is put in `start`."""
+        table = self.mdp.r if quantity is None else as_quantity(self.mdp, quantity, "The quantity")
+        per_state = (self.policy * table).sum(axis=1)
+        return np.array([law @ per_state for law in self.laws(steps, start)])
+
     def to_dict(self) -> dict[str, Any]:
         """The headline figures, fit for JSON: an infinite mixing time is None."""
-        steps = self.mixing_time()
+        return self.headline()
+
+    def headline(self, epsilon: float = 0.25, start: Any = None) -> dict[str, Any]:
+        steps = self.mixing_time(epsilon, start)
         return {
             "gain": self.gain,
             "slem": self.slem,

@@ -8,8 +8,7 @@ import numpy as np
 from stablemix.arrays import Floats, Sparse
 from stablemix.chains import mixing, structure
 from stablemix.chains.long_run import LongRun
-from stablemix.chains.radius import Radius
-from stablemix.chains.spectrum import second_singular_value, slowest_mode
+from stablemix.chains.spectrum import Mode, second_singular_value, slowest_mode
 from stablemix.errors import ModelError
 
 SMALLEST_EPSILON = 1e-10
@@ -49,10 +48,10 @@ class Chain:
         return self.matrix.T.tocsr()
 
     @cached_property
-    def mode(self) -> Radius:
+    def mode(self) -> Mode:
         """The slowest mode: its modulus is the SLEM."""
         if not self.converges:
-            return Radius(1 + 0j, 0.0)
+            return Mode(1 + 0j, 0.0)
         found = slowest_mode(self.matrix, self.blocks, self.long_run if self.irreducible else None)
         return found._replace(error=min(found.error, max(found.value, 1 - found.value)))
 
@@ -78,6 +77,10 @@ class Chain:
         else:
             steps = mixing.time_from(self.forward, self.stationary, start, epsilon)
         return math.inf if isinstance(steps, mixing.AtLeast) and steps > 2**60 and not self.converges else steps
+
+    def slower_than(self, other: "Chain") -> bool:
+        """Whether this chain's mixing time is the longer one."""
+        return self.mixing_time() > other.mixing_time()
 
     def worst(self, epsilon: float = 0.25, exact: bool = False) -> mixing.Mixing:
         if epsilon not in self._worst or (exact and isinstance(self._worst[epsilon].steps, mixing.AtLeast)):

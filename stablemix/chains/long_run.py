@@ -6,7 +6,7 @@ import numpy as np
 import scipy.sparse as sp
 from scipy.sparse.csgraph import dijkstra
 
-from stablemix.arrays import Floats, Sparse, with_data
+from stablemix.arrays import Floats, Sparse, group_sums, with_data
 from stablemix.chains.elimination import Elimination
 from stablemix.chains.linear import Pattern, Pinned
 from stablemix.chains.structure import Blocks
@@ -72,7 +72,7 @@ class LongRun:
         return by_block[self.blocks.of_state]
 
     def _class_sums(self, values: Floats) -> Floats:
-        return np.bincount(self.blocks.of_state, values)[self.blocks.closed]
+        return group_sums(self.blocks.of_state, values)[self.blocks.closed]
 
     def solve(self, b: Floats, left: bool = False) -> Floats:
         if self.exact is None:

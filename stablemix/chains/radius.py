@@ -1,6 +1,7 @@
 """The largest eigenvalue modulus of one irreducible block, with an estimate of its error."""
 
 from collections.abc import Callable
+from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -8,7 +9,7 @@ import scipy.linalg
 import scipy.sparse as sp
 from scipy.sparse.linalg import ArpackError, LinearOperator, eigs
 
-from stablemix.arrays import Floats, Sparse, row_of_entries
+from stablemix.arrays import Floats, row_of_entries
 from stablemix.chains.structure import band_positions
 
 EPS = float(np.finfo(float).eps)
@@ -19,26 +20,26 @@ ARNOLDI_WORK = 3e10  # multiplications that one run may take
 
 
 class Radius(NamedTuple):
-    """An eigenvalue of largest modulus. `share[s]` is state s's part in its mode, |left(s) right(s)|."""
+    """An eigenvalue of largest modulus, with its eigenvectors where they were found."""
 
     eigenvalue: complex
     error: float
-    share: Floats | None = None
-
-    @property
-    def value(self) -> float:
-        return min(abs(self.eigenvalue), 1.0)
+    left: Any = None
+    right: Any = None
 
 
-class Deflated(NamedTuple):
+@dataclass(frozen=True, eq=False)
+class Deflated:
     """The operator S − right·leftᵀ: a block without its eigenvalue 1. A transient block has zeros here."""
 
-    matrix: Sparse
+    matrix: Any
     right: Floats
     left: Floats
 
     def __call__(self, vectors: Any) -> Any:
-        return self.matrix @ vectors - np.multiply.outer(self.right, self.left @ vectors)
+        product, along = self.matrix @ vectors, self.left @ vectors
+        product -= self.right * along if vectors.ndim == 1 else np.dot(self.right[:, None], along[None])
+        return product
 
     def transposed(self) -> "Deflated":
         return Deflated(self.matrix.T.tocsr(), self.left, self.right)
@@ -71,7 +72,7 @@ def _tridiagonal(block: Deflated) -> Radius | None:
     top = len(order) - 1 - int(block.right.any())
     ends = [scipy.linalg.eigh_tridiagonal(*diagonals, select="i", select_range=(k, k)) for k in (top, 0)]
     value, vector = max(ends, key=lambda end: abs(end[0][0]))
-    return Radius(complex(value[0]), 20 * EPS, vector[position, 0] ** 2)
+    return Radius(complex(value[0]), 20 * EPS, vector[position, 0], vector[position, 0])
 
 
 def _dense(matrix: Floats) -> Radius:
@@ -81,7 +82,11 @@ def _dense(matrix: Floats) -> Radius:
     # At a defective eigenvalue the first-order estimate can be infinite. A nudge splits it, and shows its spread.
     nudge = np.random.default_rng(0).standard_normal(matrix.shape) * 10 * EPS
     nudged = _dense_first_order(matrix + nudge, 10 * EPS)
-    return found._replace(error=min(found.error, abs(nudged.value - found.value) + nudged.error))
+    spread = min(
+        abs(abs(nudged.eigenvalue) - abs(found.eigenvalue)) + nudged.error,
+        max(abs(found.eigenvalue), abs(nudged.eigenvalue)),
+    )
+    return found._replace(error=min(found.error, spread))
 
 
 def _dense_first_order(matrix: Floats, noise: float) -> Radius:
@@ -89,8 +94,8 @@ def _dense_first_order(matrix: Floats, noise: float) -> Radius:
     values, lefts, rights = scipy.linalg.eig(matrix, left=True)
     moduli, top = np.abs(values), int(np.abs(values).argmax())
     overlaps = np.abs((lefts.conj() * rights).sum(axis=0))[moduli >= moduli[top] - 1e-9]
-    error = 4 * len(values) * noise * max(1, np.abs(matrix).max()) / max(overlaps.min(), 1e-200)
-    return Radius(complex(values[top]), float(min(error, 1)), np.abs(lefts[:, top] * rights[:, top]))
+    error = 2 * len(values) * noise * max(1, np.abs(matrix).max()) / max(overlaps.min(), 1e-200)
+    return Radius(complex(values[top]), float(min(error, 1)), lefts[:, top].conj(), rights[:, top])
 
 
 def _arnoldi(block: Deflated) -> Radius:
@@ -99,14 +104,15 @@ def _arnoldi(block: Deflated) -> Radius:
     rate, settled = decay_rate(block, n)
     if rate == 0:
         return Radius(0j, 1.0)
-    right = dominant_pair(block, settled, rate, cost)
-    left = right and dominant_pair(mirrored, decay_rate(mirrored, n, seed=1)[1], rate, cost, near=right[0])
-    if not (right and left):
+    right, left = dominant_pair(block, settled, rate, cost), None
+    if right is not None:
+        left = dominant_pair(mirrored, decay_rate(mirrored, n, seed=1)[1], rate, cost, near=right[0])
+    if right is None or left is None:
         return Radius(complex(rate), 1.0)
     (value, vector, residual), (mirror_value, covector, mirror_residual) = right, left
     first_order = (max(residual, mirror_residual) + 100 * EPS) / max(abs(covector @ vector), 1e-200)
     error = 4 * first_order + abs(abs(value) - abs(mirror_value))
-    return Radius(value, float(min(error, 1)), np.abs(vector * covector))
+    return Radius(value, float(min(error, 1)), covector, vector)
 
 
 def decay_rate(apply: Callable[[Any], Any], n: int, steps: int = 60, seed: int = 0) -> tuple[float, Floats]:

@@ -1,55 +1,86 @@
 """A chain's slowest mode, block by block, and the singular value that bounds it."""
 
+from typing import Any, NamedTuple
+
 import numpy as np
 import scipy.sparse as sp
 
 from stablemix.arrays import Floats, Ints, Sparse
 from stablemix.chains.long_run import LongRun
-from stablemix.chains.radius import ACCURATE, ALWAYS_DENSE, EPS, Deflated, Radius, decay_rate, dominant_pair, radius
+from stablemix.chains.radius import ACCURATE, ALWAYS_DENSE, Deflated, decay_rate, dominant_pair, radius
 from stablemix.chains.scaling import balancing, scaled
 from stablemix.chains.structure import Blocks, blocks
 
 
-def slowest_mode(matrix: Sparse, found: Blocks, whole: LongRun | None) -> Radius:
+class Mode(NamedTuple):
+    """An eigenvalue of M. `share(s)` is state s's part in it, |left(s) right(s)|, and `shape` is its right vector.
+
+    Both are 0 outside the mode's block, and None where the solver gave no vectors.
+    """
+
+    eigenvalue: complex
+    error: float
+    share: Floats | None = None
+    shape: Any = None
+
+    @property
+    def value(self) -> float:
+        return min(abs(self.eigenvalue), 1.0)
+
+
+def slowest_mode(matrix: Sparse, found: Blocks, whole: LongRun | None) -> Mode:
     """The largest modulus but for the 1 of the only recurrent class. `whole` serves an irreducible chain.
 
     Each block has its own spectrum. A transient block's radius is at most its largest row sum, which spares most.
     """
     if whole is not None:
-        return _block_radius(matrix, True, whole) if matrix.shape[0] > 1 else Radius(0j, 0.0, np.ones(1))
-    entries = matrix.tocoo()
+        return _block_mode(matrix, True, whole)
+    entries, n = matrix.tocoo(), matrix.shape[0]
     inside = found.of_state[entries.row] == found.of_state[entries.col]
     ceiling = np.zeros(len(found.closed))
-    np.maximum.at(ceiling, found.of_state, np.bincount(entries.row[inside], entries.data[inside], matrix.shape[0]))
+    np.maximum.at(ceiling, found.of_state, np.bincount(entries.row[inside], entries.data[inside], n))
     by_block, ends = np.argsort(found.of_state, kind="stable"), np.r_[0, np.cumsum(np.bincount(found.of_state))]
-    best, best_members, highest = Radius(0j, 0.0), by_block[:0], 0.0
+    best, best_members, highest = Mode(0j, 0.0), by_block[:0], 0.0
     for block in np.argsort(-ceiling):
         if ceiling[block] <= best.value:
             break
         members = by_block[ends[block] : ends[block + 1]]
-        if len(members) == 1:
-            own = Radius(complex(0 if found.closed[block] else ceiling[block]), EPS, np.ones(1))
-        else:
-            own = _block_radius(matrix[members][:, members], bool(found.closed[block]), None)
+        own = _block_mode(matrix[members][:, members], bool(found.closed[block]), None)
         highest = max(highest, min(own.value + own.error, ceiling[block]))
         if own.value >= best.value:
             best, best_members = own, members
-    return Radius(best.eigenvalue, max(best.error, highest - best.value), _spread(best, best_members, len(by_block)))
+    vectors = (_spread(vector, best_members, n) for vector in (best.share, best.shape))
+    return Mode(best.eigenvalue, max(best.error, highest - best.value), *vectors)
 
 
-def _spread(mode: Radius, members: Ints, n: int) -> Floats | None:
-    return None if mode.share is None else np.bincount(members, mode.share, n)
+def _spread(vector: Any, members: Ints, n: int) -> Any:
+    if vector is None:
+        return None
+    spread = np.zeros(n, dtype=vector.dtype)
+    spread[members] = vector
+    return spread
 
 
-def _block_radius(block: Sparse, closed: bool, long_run: LongRun | None) -> Radius:
+def _block_mode(block: Sparse, closed: bool, long_run: LongRun | None) -> Mode:
     """A transient block is scaled by the law it would have if what leaves it stayed put."""
+    if block.shape[0] == 1:
+        return Mode(0j, 0.0) if closed else Mode(complex(block[0, 0]), 0.0, np.ones(1), np.ones(1))
     long_run = long_run or LongRun(block, blocks(block))
-    log_masses = long_run.log_masses
-    found = radius(_deflated(block, log_masses / 2, closed))
+    u = long_run.log_masses / 2
+    found = _scaled_mode(block, u, closed)
     if found.error <= ACCURATE or long_run.pattern.method == "krylov":
         return found
-    again = radius(_deflated(block, balancing(block, log_masses / 2), closed))
-    return min(found, again, key=lambda candidate: candidate.error)
+    return min(found, _scaled_mode(block, balancing(block, u), closed), key=lambda mode: mode.error)
+
+
+def _scaled_mode(block: Sparse, u: Floats, closed: bool) -> Mode:
+    operator = _deflated(block, u, closed)
+    eigenvalue, error, left, right = radius(operator)
+    if right is None or eigenvalue == 1:
+        return Mode(eigenvalue, error)
+    right = right + operator.right * (operator.left @ right) / (eigenvalue - 1)  # undoes the deflation
+    share, log_shape = np.abs(left * right), np.log(right + 1e-300j) - u
+    return Mode(eigenvalue, error, share / max(share.sum(), 1e-300), np.exp(log_shape - log_shape.real.max()))
 
 
 def _deflated(block: Sparse, u: Floats, closed: bool) -> Deflated:
@@ -78,3 +109,13 @@ def spectral_norm(operator: Deflated) -> float:
     if found is None:
         return float(np.sqrt(sp.linalg.norm(operator.matrix, 1) * sp.linalg.norm(operator.matrix, np.inf)) + 1)
     return float(np.sqrt(abs(found[0]) + found[2]))
+
+
+def eigenvalues(matrix: Sparse) -> Any:
+    """The whole spectrum of a small chain, with each block scaled as for the SLEM."""
+    found, values = blocks(matrix), []
+    for label in range(len(found.closed)):
+        block = matrix[found.members(label)][:, found.members(label)]
+        u = LongRun(block, blocks(block)).log_masses / 2 if block.shape[0] > 1 else np.zeros(1)
+        values.append(np.linalg.eigvals(scaled(block, u).toarray()))
+    return np.concatenate(values)

@@ -10,11 +10,11 @@ from gymnasium.vector import AutoresetMode, VectorEnv
 from gymnasium.vector.utils import batch_space
 
 from stablemix.arrays import Bools, Floats, Ints
-from stablemix.envs.parameters import whole
 from stablemix.envs.sampling import AliasSampler
 from stablemix.envs.tabular import Draw, ExposedModel, TabularEnv
 from stablemix.errors import ModelError
 from stablemix.mdp import MDP
+from stablemix.parameters import whole
 
 
 class TabularVectorEnv(ExposedModel, VectorEnv):

@@ -1,5 +1,17 @@
 """Planners. They take an `MDP` and know nothing of Gymnasium."""
 
+from stablemix.planning.curve import Frontier, epsilon_greedy_plan, frontier, softmax_plan
+from stablemix.planning.explanation import Explanation
+from stablemix.planning.limit import Limit
 from stablemix.planning.plan import Plan, optimal_plan
 
-__all__ = ["Plan", "optimal_plan"]
+__all__ = [
+    "Explanation",
+    "Frontier",
+    "Limit",
+    "Plan",
+    "epsilon_greedy_plan",
+    "frontier",
+    "optimal_plan",
+    "softmax_plan",
+]

@@ -9,11 +9,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from stablemix.arrays import Bools, Floats, Ints, row_of_entries
+from stablemix.arrays import Bools, Floats, Ints, group_sums, peak, row_of_entries
 from stablemix.chains import Chain
 from stablemix.errors import PlanningError
 from stablemix.mdp import MDP
-from stablemix.planning.routing import one_hot, routed, steered
+from stablemix.planning.routing import one_hot, routed, steered, with_one_class
 
 TOLERANCE = 1e-11  # relative to the numbers that are compared
 
@@ -23,16 +23,23 @@ class Optimum(NamedTuple):
     advantage: Floats  # Q*(s, a) − max Q*(s, ·), and −inf where the action is unavailable
 
 
-def solve_optimal(mdp: MDP, reward: Floats | None = None) -> Optimum:
-    """A deterministic gain-optimal policy, with one recurrent class if some optimal policy has that."""
+def solve_optimal(mdp: MDP, reward: Floats | None = None, start: Ints | None = None) -> Optimum:
+    """A deterministic gain-optimal policy, with one recurrent class if some optimal policy has that.
+
+    `start` gives actions to improve on, in place of value iteration's.
+    """
     problem = _Problem(mdp, mdp.r if reward is None else reward)
-    values, settled = problem.value_iteration()
-    actions = values.argmax(axis=1)
-    if not settled:
-        actions, values = problem.policy_iteration(actions)
+    if start is None:
+        values, settled = problem.value_iteration()
+        actions = values.argmax(axis=1)
+    if start is not None or not settled:
+        actions, values = problem.policy_iteration(actions if start is None else start)
+    policy = one_hot(actions, mdp.n_actions)
     if problem.chain(actions).blocks.n_classes > 1:
-        actions = problem.with_one_class(*problem.evaluated(actions))
-    return Optimum(one_hot(actions, mdp.n_actions), values - values.max(axis=1, keepdims=True))
+        _, chain, gains = problem.evaluated(actions)
+        if np.ptp(gains) <= 10 * TOLERANCE * np.abs(problem.chosen(problem.reward, actions)).max():
+            policy = with_one_class(mdp, policy, chain.stationary)
+    return Optimum(policy, values - values.max(axis=1, keepdims=True))
 
 
 class _Problem:
@@ -143,11 +150,11 @@ class _Problem:
         return per_state[self.mdp.P.indices] - per_state[self.state_of_entry]
 
     def expected(self, per_entry: Floats | Bools) -> Floats:
-        return np.bincount(self.pair_of_entry, self.mdp.P.data * per_entry, self.reward.size).reshape(self.reward.shape)
+        return group_sums(self.pair_of_entry, self.mdp.P.data * per_entry, self.reward.size).reshape(self.reward.shape)
 
     def towards_best_class(self, actions: Ints, chain: Chain, gains: Floats) -> Ints:
         """Route every state to the class with the most gain, if all can get there. Improvement alone crawls."""
-        best = np.where(chain.blocks.recurrent, gains, -np.inf).argmax(keepdims=True)
+        best = peak(np.where(chain.blocks.recurrent, gains, -np.inf))
         policy = routed(self.mdp, one_hot(actions, self.mdp.n_actions), best)
         return actions if policy is None else policy.argmax(axis=1)
 
@@ -157,10 +164,3 @@ class _Problem:
         region = bias > bias[chain.blocks.recurrent].max()
         policy = steered(self.mdp, one_hot(actions, self.mdp.n_actions), region) if region.any() else None
         return actions if policy is None else policy.argmax(axis=1)
-
-    def with_one_class(self, actions: Ints, chain: Chain, gains: Floats) -> Ints:
-        """Among classes that tie, keep the one most often ended in, of those that every state can reach."""
-        if np.ptp(gains) > 10 * TOLERANCE * np.abs(self.chosen(self.reward, actions)).max():
-            return actions
-        inescapable = Chain(self.mdp.chain(self.mdp.mask.astype(float))).blocks.recurrent
-        return self.towards_best_class(actions, chain, np.where(inescapable, chain.stationary, -1))

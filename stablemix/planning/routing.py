@@ -3,9 +3,20 @@
 import numpy as np
 from scipy.sparse.csgraph import dijkstra
 
-from stablemix.arrays import Bools, Floats, Ints, row_of_entries, with_data
-from stablemix.chains.structure import hops_from
+from stablemix.arrays import Bools, Floats, Ints, peak, row_of_entries, with_data
+from stablemix.chains.structure import blocks, hops_from
 from stablemix.mdp import MDP
+
+
+def with_one_class(mdp: MDP, policy: Floats, mass: Floats) -> Floats:
+    """Keep the recurrent class with the most mass, of those that every state can reach, and route the rest to it."""
+    found = blocks(mdp.chain(policy))
+    if found.n_classes == 1:
+        return policy
+    eligible = found.recurrent & blocks(mdp.chain(mdp.mask.astype(float))).recurrent
+    heaviest = peak(np.where(eligible, np.bincount(found.of_state, mass)[found.of_state], -1))
+    single = routed(mdp, policy, heaviest)
+    return policy if single is None else single
 
 
 def routed(mdp: MDP, policy: Floats, target: Ints) -> Floats | None:

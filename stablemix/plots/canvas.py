@@ -1,15 +1,36 @@
 """The one place that imports matplotlib, and only on first use."""
 
+from pathlib import Path
 from typing import Any
+
+from stablemix.errors import ModelError
+from stablemix.files import FilePath, atomic_path
 
 
 def get_axes(ax: Any = None, size: tuple[float, float] = (7.5, 4.5)) -> Any:
     """`ax`, or else the axes of a new figure of `size` inches."""
-    if ax is not None:
-        return ax
+    return get_panels("A", size)["A"] if ax is None else ax
+
+
+def get_panels(mosaic: str, size: tuple[float, float]) -> dict[str, Any]:
+    """A new figure's axes, laid out and named as in matplotlib's `subplot_mosaic`."""
     import matplotlib.pyplot as plt
 
-    return plt.subplots(figsize=size, layout="constrained")[1]
+    return plt.subplot_mosaic(mosaic, figsize=size, layout="constrained")[1]
+
+
+def save_figure(ax: Any, path: FilePath) -> None:
+    """Write the axes' figure atomically, in the format of the path's suffix, and close it."""
+    import matplotlib.pyplot as plt
+
+    kind, kinds = Path(path).suffix[1:].lower(), ax.figure.canvas.get_supported_filetypes()
+    try:
+        if kind not in kinds:
+            raise ModelError(f"{path}: a plot's name must end in one of .{', .'.join(kinds)}.")
+        with atomic_path(path) as temporary:
+            ax.figure.savefig(temporary, format=kind, dpi=130)
+    finally:
+        plt.close(ax.figure)
 
 
 def plain_text(label: Any) -> str:

@@ -8,12 +8,12 @@ import numpy as np
 
 from stablemix.arrays import Floats, Ints
 from stablemix.envs.layers import behaves_as, is_bystander, layers, single_envs, transforms_reward
-from stablemix.envs.parameters import whole
 from stablemix.envs.reading import model_layer
 from stablemix.envs.tabular import TabularEnv
 from stablemix.errors import ModelError
 from stablemix.evaluation import Evaluation, analysed_law, evaluate
 from stablemix.mdp import MDP, as_mdp
+from stablemix.parameters import whole
 from stablemix.progress import progress_bar
 from stablemix.rollouts.agreement import check_agreement
 from stablemix.rollouts.histograms import cohort_histograms, counted, vector_histograms

@@ -7,8 +7,8 @@ import numpy as np
 from gymnasium.vector import AutoresetMode, VectorEnv, VectorWrapper
 
 from stablemix.arrays import Ints
-from stablemix.envs.parameters import whole
 from stablemix.errors import ModelError
+from stablemix.parameters import whole
 
 
 class _Tally:

@@ -3,8 +3,8 @@
 import numpy as np
 
 from stablemix.envs.families.assembly import from_outcomes, side_by_side
-from stablemix.envs.parameters import number, whole
 from stablemix.mdp import MDP, check_size
+from stablemix.parameters import number, whole
 
 
 def forest(ages: int = 10, fire: float = 0.1, wait_reward: float = 4.0, cut_reward: float = 2.0) -> MDP:

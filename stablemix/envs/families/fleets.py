@@ -5,8 +5,8 @@ import itertools
 import numpy as np
 
 from stablemix.envs.families.assembly import binomial_table, from_outcomes, side_by_side
-from stablemix.envs.parameters import number, whole
 from stablemix.mdp import MDP, check_size
+from stablemix.parameters import number, whole
 
 
 def thermostat(

@@ -7,9 +7,9 @@ from typing import Any
 import numpy as np
 
 from stablemix.envs.families.assembly import from_outcomes, side_by_side
-from stablemix.envs.parameters import number, whole
 from stablemix.errors import ModelError
 from stablemix.mdp import MDP, check_size
+from stablemix.parameters import number, whole
 
 WAREHOUSE = "S...#... .##.#.#. ....X... .#.##.#. .#....X. ...#...G"
 HEADINGS = {"up": (-1, 0), "right": (0, 1), "down": (1, 0), "left": (0, -1)}

@@ -6,9 +6,9 @@ from collections.abc import Sequence
 import numpy as np
 
 from stablemix.envs.families.assembly import binomial_table, from_outcomes, side_by_side
-from stablemix.envs.parameters import number, numbers, whole
 from stablemix.errors import ModelError
 from stablemix.mdp import MDP, check_size
+from stablemix.parameters import number, numbers, whole
 
 
 def queue(

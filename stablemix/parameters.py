@@ -1,6 +1,7 @@
 """Checks of the numbers that users pass as parameters."""
 
 import math
+from collections.abc import Sequence
 from numbers import Real
 from typing import Any
 
@@ -41,3 +42,9 @@ def numbers(name: str, values: Any, least: float = -math.inf, most: float = math
     if isinstance(values, str) or not hasattr(values, "__len__") or len(values) == 0:
         raise ModelError(f"{name} must be a list of numbers, not {values!r}.")
     return [number(f"{name}[{k}]", value, least, most) for k, value in enumerate(values)]
+
+
+def choice(name: str, value: Any, choices: Sequence[str]) -> str:
+    if value not in choices:
+        raise ModelError(f"{name} must be one of {', '.join(map(repr, choices))}, not {value!r}.")
+    return str(value)

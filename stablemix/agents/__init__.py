@@ -1,0 +1,6 @@
+"""Agents: a plan that acts, with Stable-Baselines3's interface."""
+
+from stablemix.agents.base import Agent
+from stablemix.agents.planners import FastMixingAgent, StableLPAgent
+
+__all__ = ["Agent", "FastMixingAgent", "StableLPAgent"]

@@ -1,0 +1,100 @@
+"""The agents that plan on a known model when they are built."""
+
+from typing import Any
+
+from stablemix.agents.base import Agent
+from stablemix.mdp import as_mdp
+from stablemix.planning.fast_mixing import plan_fast_mixing
+from stablemix.planning.request import Request
+from stablemix.planning.stable_lp import plan_stable_lp
+
+
+class StableLPAgent(Agent):
+    """Maximises gain − weight · SLEM while the occupancy stays within `delta` of the optimum's.
+
+    It finds π*, solves the poster's convex surrogate for π†, and descends from there on the true objective.
+    The best stage is returned, so the plan is never worse than π*.
+
+    Args:
+        model: An `MDP`, or an environment with a known model.
+        delta: The radius of the ball ‖x − x*‖₂ ≤ δ.
+        weight: By default |g*|, with `max_gain_loss` 0.05. Given a weight, there is no default cap.
+        max_gain_loss: The most gain to give up, as a share of |g*|.
+        form: "state", or "lifted" for the poster's program over state-action pairs.
+        norm: "spectral", or its upper bound "frobenius".
+        refine: If false, return π† itself, better or worse than π*.
+        criterion: "slem", or "bound" to refine gain − weight · σ₂.
+        solver: "CLARABEL", "SCS" or "ECOS", to solve the surrogate with cvxpy on a small model.
+        time_limit: Seconds after which the best policy so far is returned.
+        seed: Varies the optimiser's starts, and seeds `predict`. Plans are repeatable without one.
+    """
+
+    def __init__(
+        self,
+        model: Any,
+        delta: float,
+        *,
+        weight: float | None = None,
+        max_gain_loss: float | None = None,
+        form: str = "state",
+        norm: str = "spectral",
+        refine: bool = True,
+        criterion: str = "slem",
+        solver: str | None = None,
+        time_limit: float | None = None,
+        seed: int | None = None,
+    ) -> None:
+        request = Request(
+            criterion, max_gain_loss, delta=delta, weight=weight, form=form, norm=norm, refine=refine, solver=solver
+        )
+        super().__init__(plan_stable_lp(as_mdp(model), request, time_limit, seed), model, seed)
+
+
+class FastMixingAgent(Agent):
+    """Mixes as fast as a reward budget allows, or earns the most at a given speed of mixing.
+
+    A request that cannot be met raises `PlanningError`, whose `best` is the nearest plan.
+
+    Args:
+        model: An `MDP`, or an environment with a known model.
+        max_gain_loss: The budget as a share of |g*|. It is 0.02 if none of the next four is given.
+        min_gain: The budget as a least gain.
+        max_slem: Earn the most with the SLEM (or the bound, if that is the criterion) at most this.
+        max_mixing_time: Earn the most while mixing within this many steps.
+        target: The stationary law to hold, as S probabilities or {state: probability}.
+        limits: `Limit`s on long-run averages.
+        criterion: "slem", "mixing_time" or "bound".
+        start: For "mixing_time", the shock to recover from: a state or a law. By default, the worst state.
+        epsilon: For "mixing_time", the total variation that counts as recovered.
+        time_limit: Seconds after which the best policy so far is returned.
+        seed: Varies the optimiser's starts, and seeds `predict`. Plans are repeatable without one.
+    """
+
+    def __init__(
+        self,
+        model: Any,
+        *,
+        max_gain_loss: float | None = None,
+        min_gain: float | None = None,
+        max_slem: float | None = None,
+        max_mixing_time: int | None = None,
+        target: Any = None,
+        limits: Any = (),
+        criterion: str = "slem",
+        start: Any = None,
+        epsilon: float = 0.25,
+        time_limit: float | None = None,
+        seed: int | None = None,
+    ) -> None:
+        request = Request(
+            criterion,
+            max_gain_loss,
+            min_gain,
+            max_slem=max_slem,
+            max_mixing_time=max_mixing_time,
+            target=target,
+            limits=limits,
+            start=start,
+            epsilon=epsilon,
+        )
+        super().__init__(plan_fast_mixing(as_mdp(model), request, time_limit, seed), model, seed)

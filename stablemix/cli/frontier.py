@@ -1,0 +1,30 @@
+"""Trace the curve of gain against mixing."""
+
+from argparse import ArgumentParser, Namespace
+
+from stablemix.cli.models import add_model_arguments, load_model
+from stablemix.cli.output import add_plot_argument, draw, show
+from stablemix.cli.requests import add_goal_arguments, options_of, share
+from stablemix.mdp import as_mdp
+from stablemix.planning.curve import GAIN_LOSSES, frontier
+
+
+def add_arguments(parser: ArgumentParser) -> None:
+    add_model_arguments(parser)
+    parser.add_argument(
+        "--gain-losses",
+        type=share,
+        nargs="+",
+        default=GAIN_LOSSES,
+        metavar="SHARE",
+        help="budgets, such as 1%% 2%% 5%%",
+    )
+    add_goal_arguments(parser)
+    add_plot_argument(parser, "the curve beside its baselines")
+
+
+def run(args: Namespace) -> None:
+    mdp = as_mdp(load_model(args))
+    curve = frontier(mdp, args.gain_losses, **options_of(args, mdp))
+    show(args, curve.to_dict, curve.__str__)
+    draw(args, curve.plot)

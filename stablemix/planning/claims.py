@@ -1,0 +1,52 @@
+"""The two guarantees that the poster states, computed so that they can be set beside the truth."""
+
+from typing import NamedTuple
+
+import numpy as np
+import scipy.sparse as sp
+from scipy.sparse.linalg import ArpackError, svds
+
+from stablemix.arrays import Floats
+from stablemix.evaluation import Evaluation
+from stablemix.mdp import MDP
+from stablemix.planning.surrogate.program import smoothed
+
+
+class GainBounds(NamedTuple):
+    poster: float  # δ R_max √(SA)
+    centred: float  # δ ‖r − mean(r)‖₂, which holds as x − x* sums to 0
+
+
+class Inequality(NamedTuple):
+    """σ₂(D^(1/2) PΠ D^(-1/2)) in x*'s weights. The poster has surrogate ≤ optimal. None: too hard to compute."""
+
+    surrogate: float | None
+    optimal: float | None
+
+    @property
+    def holds(self) -> bool | None:
+        return None if self.surrogate is None or self.optimal is None else self.surrogate <= self.optimal + 1e-9
+
+
+def gain_bounds(mdp: MDP, delta: float) -> GainBounds:
+    r = mdp.r[mdp.mask]
+    return GainBounds(float(delta * np.abs(r).max() * np.sqrt(r.size)), float(delta * np.linalg.norm(r - r.mean())))
+
+
+def sigma_inequality(surrogate: Evaluation, optimum: Evaluation) -> Inequality:
+    weights = smoothed(optimum.occupancy[optimum.mdp.mask])
+    return Inequality(*(_second_singular_value(each.mdp, each.policy, weights) for each in (surrogate, optimum)))
+
+
+def _second_singular_value(mdp: MDP, policy: Floats, weights: Floats) -> float | None:
+    """The rows of Π D^(-1/2) are orthogonal, so their lengths can stand in for them: an (SA, S) matrix is enough."""
+    pairs = np.flatnonzero(mdp.mask)
+    lengths = np.sqrt(np.bincount(pairs // mdp.n_actions, policy.ravel()[pairs] ** 2 / weights))
+    matrix = sp.diags_array(np.sqrt(weights)) @ mdp.P[pairs] @ sp.diags_array(lengths)
+    if mdp.n_states <= 1000:
+        return float(np.sqrt(max(np.r_[0, np.linalg.eigvalsh((matrix.T @ matrix).toarray())][-2], 0)))
+    try:
+        start = np.random.default_rng(0).random(mdp.n_states)
+        return float(svds(matrix, k=2, ncv=40, tol=1e-3, v0=start, maxiter=100, return_singular_vectors=False).min())
+    except ArpackError:
+        return None

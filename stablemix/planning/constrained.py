@@ -1,0 +1,95 @@
+"""The baseline under side limits: the constrained LP's optimum."""
+
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from stablemix.arrays import Floats
+from stablemix.errors import PlanningError
+from stablemix.evaluation import Evaluation
+from stablemix.mdp import MDP
+from stablemix.planning.baseline import Baseline
+from stablemix.planning.heuristics import uniform
+from stablemix.planning.limit import Limit
+from stablemix.planning.optimal import solve_optimal
+from stablemix.planning.optimiser.limits import Linear, holds
+from stablemix.planning.optimiser.space import policy_of
+from stablemix.planning.routing import with_one_class
+
+JOINING = 1e-5  # the share of a connected policy that joins the classes of an LP solution
+
+
+def side_constraints(limits: tuple[Limit, ...], mdp: MDP) -> list[Linear]:
+    """Each finite bound on the analysed states, in units of its room above the quantity's least value."""
+    constraints = []
+    for limit in limits:
+        quantity = limit.quantity[mdp.analysed]
+        span = float(np.ptp(quantity[mdp.core.mask])) or 1.0
+        for sign, bound in ((1, limit.at_most), (-1, limit.at_least)):
+            if np.isfinite(bound):
+                room = float((sign * (bound - quantity[mdp.core.mask])).max())
+                scale = min(room, span) if room > 1e-9 * span else 1e-2 * span
+                constraints.append(Linear(sign * quantity, sign * bound, scale, 1e-9))
+    return constraints
+
+
+def within_limits(free: Baseline, constraints: list[Linear]) -> Baseline:
+    """Column generation: mix a few policies' occupancies, and add the optimum for the mix's prices until none helps.
+
+    Each round is one unconstrained solve, so this scales as far as those do.
+    """
+    mdp = free.optimum.mdp
+    if holds(constraints, free.optimum.occupancy):
+        return replace(free, constraints=list(constraints))
+    spread = Evaluation(mdp, uniform(mdp.mask))
+    unit = abs(free.optimum.gain - spread.gain) or 1.0
+    reward, columns = mdp.r / unit, [spread.occupancy, free.optimum.occupancy]
+    for _ in range(500):
+        _, prices, level = _best_mix(columns, reward, constraints, 0.0)
+        priced = reward - sum(p * each.quantity / each.scale for p, each in zip(prices, constraints, strict=True))
+        policy, advantage = solve_optimal(mdp, priced)
+        column = _best_class(Evaluation(mdp, policy), priced)
+        worth = np.vdot(column, reward) - prices @ [each.excess(column) for each in constraints]
+        if worth <= level + 1e-10 * (1 + abs(level) + prices.sum()):
+            break
+        columns.append(column)
+    for joining in (0.0, JOINING):
+        occupancy = np.tensordot(_best_mix(columns, reward, constraints, joining)[0], columns, 1)
+        optimum = Evaluation(mdp, with_one_class(mdp, policy_of(occupancy, policy), occupancy.sum(axis=1)))
+        if holds(constraints, optimum.occupancy) and np.abs(optimum.occupancy - occupancy).sum() < 1e-6:
+            return Baseline(optimum, advantage * unit, mdp.mask, list(constraints))
+    raise PlanningError("No policy with one steady state meets the limits.", optimum)
+
+
+def _best_class(result: Evaluation, reward: Floats) -> Floats:
+    """The occupancy of the recurrent class that earns the most."""
+    chain = result.chain
+    gains = chain.long_run.averages((result.policy * reward).sum(axis=1))
+    best = chain.blocks.of_state[np.where(chain.blocks.recurrent, gains, -np.inf).argmax()]
+    return (chain.long_run.class_laws * (chain.blocks.of_state == best))[:, None] * result.policy
+
+
+def _best_mix(
+    columns: list[Floats], reward: Floats, constraints: list[Linear], first_at_least: float
+) -> tuple[Floats, Floats, float]:
+    """(weights, prices, value). A limit may be broken at a very high price, so there is always a solution."""
+    excess, count = np.array([[each.excess(x) for x in columns] for each in constraints]), len(constraints)
+    result = linprog(
+        np.r_[-np.tensordot(columns, reward, 2), np.full(count, 1e6)],
+        A_ub=np.hstack([excess, -np.eye(count)]),
+        b_ub=np.zeros(count),
+        A_eq=[[1] * len(columns) + [0] * count],
+        b_eq=[1],
+        bounds=[(first_at_least, None)] + [(0, None)] * (len(columns) + count - 1),
+    )
+    if not result.success:
+        raise PlanningError(f"The linear program for the limits failed: {result.message}")
+    return result.x[: len(columns)], -result.ineqlin.marginals, -result.fun
+
+
+def linprog(cost: Floats, tolerance: float = 1e-10, **program: Any) -> Any:
+    from scipy import optimize  # slow to import, and most plans never need it
+
+    options = {"primal_feasibility_tolerance": tolerance, "dual_feasibility_tolerance": tolerance}
+    return optimize.linprog(cost, options=options, **program)

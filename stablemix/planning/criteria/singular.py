@@ -1,0 +1,93 @@
+"""Largest singular values: the certified bound σ₂, and the norm in the poster's surrogate.
+
+The stand-in is the Schatten norm ‖N‖ₚ = (Σ σᵢᵖ)^(1/p). It is convex in N, smooth, and falls to ‖N‖₂ as p grows.
+"""
+
+from collections.abc import Callable, Iterator
+from functools import partial
+
+import numpy as np
+
+from stablemix.arrays import Floats, with_data
+from stablemix.chains.linear import Pattern
+from stablemix.chains.radius import Deflated
+from stablemix.evaluation import Evaluation
+from stablemix.planning.criteria import powers
+from stablemix.planning.optimiser.search import Path, Stage
+from stablemix.planning.optimiser.space import Point, Slope
+
+DENSE_UP_TO = 250
+
+
+def schatten_norm(pattern: Pattern, entries: Floats, q: Floats, p: int) -> tuple[float, Callable[[], Floats]]:
+    """‖S − q qᵀ‖ₚ and its gradient in S's entries: exact on small models, and from random probes on large ones."""
+    if pattern.n > DENSE_UP_TO:
+        steps = min(p // 2, powers.longest(pattern), 1024)
+        power = powers.stepped(pattern, entries, q, q, powers.probes(pattern.n), [t % 2 == 1 for t in range(steps)])
+        value = float(np.exp(power.log_size / steps))
+        return value, lambda: power.backward(power.unit) * (value / steps)
+    matrix = powers.dense(pattern, entries, q, q)
+    squares, vectors = np.linalg.eigh(matrix.T @ matrix)
+    largest = max(squares[-1], 1e-200)
+    ratios = np.maximum(squares, 0) / largest
+    total = max(float((ratios ** (p / 2)).sum()), 1.0)
+    value = float(np.sqrt(largest) * total ** (1 / p))
+
+    def gradient() -> Floats:
+        weights = ratios ** (p / 2 - 1) * (value / (total * largest))
+        kept = weights > 1e-12 * weights[-1]
+        return ((matrix @ vectors[:, kept] * weights[kept]) @ vectors[:, kept].T)[pattern.rows, pattern.columns]
+
+    return value, gradient
+
+
+def dual_matrix(pattern: Pattern, entries: Floats, q: Floats, p: int) -> tuple[float, Floats]:
+    """⟨Y, N⟩ and Y on the pattern, for a Y ∝ N V Vᵀ near the gradient of ‖N‖ₚ, with N = S − q qᵀ.
+
+    Y's singular values sum to at most 1, so ⟨Y, ·⟩ is a lower bound on the spectral norm of every matrix.
+    """
+    operator = Deflated(with_data(pattern.graph, entries), q, q)
+    if pattern.n <= 2500:
+        matrix = operator.dense()
+        squares, vectors = np.linalg.eigh(matrix.T @ matrix)
+        weights = (np.maximum(squares, 0) / max(squares[-1], 1e-200)) ** (p / 4 - 0.5)
+        right = (vectors * weights)[:, weights >= 1e-6 * weights[-1]]
+    else:
+        right, mirrored = np.random.default_rng(1).standard_normal((pattern.n, 64)), operator.transposed()
+        for _ in range(min(p // 2, powers.longest(pattern)) // 2):
+            right = mirrored(operator(right / np.linalg.norm(right)))
+    left = operator(right)
+    nuclear = max(float(np.linalg.norm(left, axis=0) @ np.linalg.norm(right, axis=0)), 1e-200)
+    return float(np.vdot(left, left)) / nuclear, powers.sampled_product(pattern, left, right) / nuclear
+
+
+def soft_bound(point: Point, p: int) -> tuple[float, Callable[[], Slope]]:
+    """‖D^(1/2) M D^(-1/2) − √η √ηᵀ‖ₚ, with the policy's own D = diag(η)."""
+    pattern, law = point.space.pattern, np.maximum(point.law, 1e-280)
+    root = np.sqrt(law)
+    ratios = root[pattern.rows] / root[pattern.columns]
+    value, gradient = schatten_norm(pattern, point.entries * ratios, root, p)
+
+    def slope() -> Slope:
+        # The other singular vectors are orthogonal to √η, so the rank-one term adds nothing.
+        to_entries = gradient() * ratios
+        to_logs = to_entries * point.entries / 2
+        to_law = (
+            np.bincount(pattern.rows, to_logs, pattern.n) - np.bincount(pattern.columns, to_logs, pattern.n)
+        ) / law
+        return point.slope(to_entries, to_law)
+
+    return value, slope
+
+
+class Bound:
+    def figure(self, result: Evaluation) -> tuple[float, float]:
+        return result.bound, 0.0
+
+    def stages(self, path: Path) -> Iterator[Stage]:
+        small = path.problem.space.n <= DENSE_UP_TO
+        for p in (16, 64, 256, 1024, 8192, 65536) if small else (32, 128, 512):
+            smooth = partial(soft_bound, p=p)
+            yield Stage(smooth, 80 if small else 50)
+        for _ in range(0 if path.problem.ceiling is None else 3):
+            yield Stage(smooth, 15)

@@ -1,0 +1,43 @@
+"""A user's limit on a long-run average."""
+
+import math
+from dataclasses import KW_ONLY, dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from stablemix.arrays import as_floats, read_only
+from stablemix.errors import ModelError
+from stablemix.mdp import MDP
+from stablemix.quantities import as_quantity
+
+
+@dataclass(frozen=True, eq=False)
+class Limit:
+    """A bound on the long-run average of a quantity.
+
+    `quantity` is an (S, A) or (S,) array, or a function of (state, action) labels. It is 1 by default, and counts
+    only in the given `states` and `actions`. So `Limit(states=["full"], at_most=0.01)` bounds a share of time.
+    """
+
+    quantity: Any = None
+    _: KW_ONLY
+    at_most: float = math.inf
+    at_least: float = -math.inf
+    states: Any = None
+    actions: Any = None
+    name: str = ""
+
+    def on(self, mdp: MDP, default_name: str) -> "Limit":
+        """The same limit, checked, with its quantity as an (S, A) table."""
+        name = self.name or default_name
+        least, most = as_floats([self.at_least, self.at_most], f"The bounds of {name}")
+        if not least <= most or not np.isfinite([least, most]).any():
+            raise ModelError(f"{name} needs at_most or at_least, in order, but allows {least:g} to {most:g}.")
+        table = read_only(as_quantity(mdp, self.quantity, name, self.states, self.actions))
+        return replace(self, quantity=table, at_most=most, at_least=least, states=None, actions=None, name=name)
+
+    @property
+    def bounds(self) -> str:
+        sides = (("at least", self.at_least), ("at most", self.at_most))
+        return " and ".join(f"{words} {bound:.6g}" for words, bound in sides if math.isfinite(bound))

@@ -1,0 +1,66 @@
+"""The time limit, Ctrl-C and the progress bar of one planning call."""
+
+import math
+import time
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from functools import cache
+from numbers import Real
+from typing import Any
+
+from threadpoolctl import ThreadpoolController
+
+from stablemix.errors import ModelError
+from stablemix.progress import progress_bar
+
+
+class OutOfTime(Exception):
+    pass
+
+
+class Clock:
+    """`outcome` is "finished" unless some work was cut short by the "time_limit" or was "interrupted"."""
+
+    def __init__(self, time_limit: float | None = None) -> None:
+        if time_limit is not None and not (isinstance(time_limit, Real) and time_limit >= 0):
+            raise ModelError(f"time_limit must be 0 or more seconds, not {time_limit!r}.")
+        self.deadline = math.inf if time_limit is None else time.monotonic() + time_limit
+        self.outcome, self.stopped = "finished", False
+        self._bar: Any = None
+
+    @property
+    def seconds_left(self) -> float:
+        return self.deadline - time.monotonic()
+
+    def tick(self) -> None:
+        if self.stopped or self.seconds_left <= 0:
+            raise OutOfTime
+        if self._bar is not None:
+            self._bar.update()
+
+    @contextmanager
+    def share(self, fraction: float) -> Iterator["Clock"]:
+        """A clock with a part of the time that is left, so that later work still gets its turn."""
+        part = Clock(max(self.seconds_left, 0) * fraction)
+        yield part
+        if part.stopped:
+            self.outcome, self.stopped = part.outcome, part.outcome == "interrupted"
+
+    @contextmanager
+    def working(self, description: str) -> Iterator[None]:
+        """Run a block that may be cut short. BLAS gets one thread: on small products more only get in the way."""
+        with ExitStack() as stack:
+            self._bar = stack.enter_context(progress_bar(description))
+            stack.enter_context(_thread_pools().limit(limits=1, user_api="blas"))
+            try:
+                yield
+            except OutOfTime:
+                self.outcome, self.stopped = self.outcome if self.stopped else "time_limit", True
+            except KeyboardInterrupt:
+                self.outcome, self.stopped = "interrupted", True
+        self._bar = None
+
+
+@cache
+def _thread_pools() -> ThreadpoolController:
+    return ThreadpoolController()

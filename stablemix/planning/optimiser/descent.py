@@ -1,0 +1,160 @@
+"""Sequential quadratic programming with a limited-memory BFGS model: minimise f(θ) subject to c(θ) ≤ 0.
+
+Each step solves the model with the constraints linearised, so multipliers are fresh at every step. That needs
+several times fewer evaluations than a penalty around an unconstrained method.
+"""
+
+from collections.abc import Callable
+from typing import Protocol
+
+import numpy as np
+from scipy.linalg import blas
+
+from stablemix.arrays import Floats
+
+LONGEST_STEP = 0.15
+LARGEST_MULTIPLIER = 1e4  # where the constraints cannot be met, the step just lessens their excess
+MARGIN = 1e-7
+
+
+class Trial(Protocol):
+    """f and c at one θ. Each part is computed on first use."""
+
+    theta: Floats
+
+    @property
+    def value(self) -> float: ...
+
+    @property
+    def gradient(self) -> Floats: ...
+
+    @property
+    def excess(self) -> Floats: ...
+
+    @property
+    def jacobian(self) -> Floats: ...
+
+
+class Curvature:
+    """The inverse Hessian H of the Lagrangian, from recent steps S and gradient changes Y."""
+
+    def __init__(self, size: int) -> None:
+        memory = int(np.clip(1.2e6 // max(size, 1), 20, 300))
+        self.steps, self.changes = np.empty((memory, size)), np.empty((memory, size))
+        self.products = np.zeros((memory, memory))  # the upper triangle of S Yᵀ
+        self.count, self.scale = 0, 0.0
+
+    def times(self, vectors: Floats) -> Floats:
+        """H applied to each row: the two-loop recursion, written as two triangular solves."""
+        k = self.count
+        if k == 0:
+            return self.scale * vectors
+        steps, changes, products = self.steps[:k], self.changes[:k], self.products[:k, :k].copy().T
+        first = blas.dtrsm(1, products, steps @ vectors.T, lower=1, trans_a=1)
+        middle = self.scale * (vectors - first.T @ changes)
+        second = blas.dtrsm(1, products, products.diagonal()[:, None] * first - changes @ middle.T, lower=1)
+        return middle + second.T @ steps
+
+    def learn(self, step: Floats, change: Floats) -> None:
+        """Powell's damping keeps H positive definite where the function bends the wrong way."""
+        expected = self.times(change[None])[0]
+        found, modelled = step @ change, expected @ change
+        if not modelled > 1e-300:
+            return
+        if found < 0.2 * modelled:
+            step = expected + 0.8 * modelled / (modelled - found) * (step - expected)
+        if self.count == len(self.steps):
+            self._forget(max(1, self.count // 4))
+        k = self.count
+        self.steps[k], self.changes[k] = step, change
+        self.products[: k + 1, k] = self.steps[: k + 1] @ change
+        if k == 0:  # set once: near a kink the latest curvature is huge, and would stall every other direction
+            self.scale = 4 * self.products[0, 0] / (change @ change)
+        self.count += 1
+
+    def _forget(self, oldest: int) -> None:
+        self.count -= oldest
+        self.steps[: self.count], self.changes[: self.count] = self.steps[oldest:], self.changes[oldest:]
+        self.products[: self.count, : self.count] = self.products[oldest:, oldest:]
+
+
+class Descent:
+    """One path downhill. Its function may be swapped for a sharper one between calls; the curvature carries over."""
+
+    def __init__(self, theta: Floats) -> None:
+        self.theta, self.curvature = theta, Curvature(len(theta))
+        self.multipliers = np.zeros(0)
+
+    def run(self, at: Callable[[Floats], Trial], evaluations: int, tolerance: float) -> Trial:
+        """Step until the evaluations are spent, or a few steps in a row promise less than `tolerance`."""
+        here, idle = at(self.theta), 0
+        while evaluations > 0 and idle < 4 and np.isfinite(here.value):
+            direction = self._direction(here)
+            there, promise, used = self._line_search(at, here, direction)
+            evaluations, idle = evaluations - used, idle + 1 if promise < tolerance else 0
+            if there is not None:
+                change = there.gradient - here.gradient + self.multipliers @ (there.jacobian - here.jacobian)
+                self.curvature.learn(there.theta - here.theta, change)
+                here, self.theta = there, there.theta
+            elif self.curvature.count and promise >= tolerance:
+                self.curvature = Curvature(len(self.theta))
+            else:
+                break
+        return here
+
+    def _direction(self, here: Trial) -> Floats:
+        gradients = np.vstack([here.gradient, here.jacobian])
+        self.curvature.scale = self.curvature.scale or 0.1 / max(float(np.linalg.norm(gradients, axis=1).max()), 1e-9)
+        downhill, normals = np.split(-self.curvature.times(gradients), [1])
+        self.multipliers = _multipliers(-here.jacobian @ normals.T, here.excess + here.jacobian @ downhill[0])
+        return downhill[0] + self.multipliers @ normals
+
+    def _line_search(
+        self, at: Callable[[Floats], Trial], here: Trial, direction: Floats
+    ) -> tuple[Trial | None, float, int]:
+        """Backtrack on the augmented Lagrangian. Returns (the new trial, the fall first promised, evaluations)."""
+        stiffness = 2 * np.maximum(self.multipliers, 0.03)
+
+        def pull(trial: Trial) -> Floats:
+            return np.maximum(self.multipliers + stiffness * trial.excess, 0)
+
+        def merit(trial: Trial) -> float:
+            return trial.value + float((pull(trial) ** 2 / stiffness).sum()) / 2
+
+        start, promise = merit(here), -float((here.gradient + pull(here) @ here.jacobian) @ direction)
+        if not promise > 1e-14:
+            return None, 0.0, 1
+        length = min(1, LONGEST_STEP / np.abs(direction).max())
+        for used in range(1, 13):
+            there = at(here.theta + length * direction)
+            fall = start - merit(there)
+            if fall >= 1e-4 * length * promise and np.isfinite(there.gradient).all():
+                return there, promise, used
+            parabola = length * promise / (2 * (length * promise - fall)) if np.isfinite(fall) else 0
+            length *= min(max(parabola, 0.1), 0.5)
+        return None, promise, used
+
+    def restored(self, at: Callable[[Floats], Trial], here: Trial, tolerances: Floats) -> Trial:
+        """Newton steps onto the constraints, along the directions in which f suffers least."""
+        for _ in range(25):
+            if not (here.excess > tolerances / 2).any():
+                break
+            normals = self.curvature.times(here.jacobian)
+            step = -_multipliers(here.jacobian @ normals.T, here.excess + MARGIN * (tolerances == 0), np.inf) @ normals
+            there = at(here.theta + step / max(1, np.abs(step).max() / LONGEST_STEP))
+            if not there.excess.max() < 2 * here.excess.max():
+                break
+            here = there
+        return here
+
+
+def _multipliers(gram: Floats, excess: Floats, most: float = LARGEST_MULTIPLIER) -> Floats:
+    """The 0 ≤ λ ≤ most that minimises ½ λᵀ gram λ − excessᵀλ, by coordinate descent."""
+    found = np.zeros(len(excess))
+    for _ in range(1 if len(excess) < 2 else 200):
+        before = found.copy()
+        for i, row in enumerate(gram):
+            found[i] = min(max(found[i] + (excess[i] - row @ found) / max(row[i], 1e-30), 0), most)
+        if np.abs(found - before).max(initial=0) <= 1e-9 * found.max(initial=0):
+            break
+    return found

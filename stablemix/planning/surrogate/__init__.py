@@ -1,0 +1,1 @@
+"""The poster's convex surrogate, in its state form and its lifted form."""

@@ -1,0 +1,96 @@
+"""Solve the surrogate with the one optimiser, and prove how near the result is to the optimum."""
+
+from collections.abc import Callable, Iterator
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from stablemix.arrays import Floats
+from stablemix.planning.criteria.singular import DENSE_UP_TO, dual_matrix, schatten_norm
+from stablemix.planning.optimiser.clock import Clock
+from stablemix.planning.optimiser.limits import Ball, Constraint, gain_floor
+from stablemix.planning.optimiser.rows import Rows
+from stablemix.planning.optimiser.search import Path, Problem, Search, Stage
+from stablemix.planning.optimiser.space import Point, Slope
+from stablemix.planning.optimiser.starts import starts
+from stablemix.planning.surrogate.program import Program, Solution
+
+CLOSE_ENOUGH = 5e-4  # of the weight
+BARRIER = 4.0  # divided by p, it is what the barrier can cost
+SMALL = ((8, 30), (32, 50), (128, 70), (512, 90), (2048, 120), (8192, 150), (65536, 150))  # (p, evaluations)
+LARGE = ((16, 40), (64, 40), (256, 40))
+
+
+def solve_natively(program: Program, advantage: Floats, clock: Clock) -> Solution:
+    optimum, space = program.optimum, program.space
+    constraints: list[Constraint] = [Ball(optimum.occupancy, program.delta, program.pair_of_choice)]
+    if program.least_gain is not None:
+        constraints.append(gain_floor(program.reward, program.least_gain, optimum.gain))
+    criterion, anchor = Penalty(program), space.evaluate(program.per_choice(optimum.policy))
+    problem = Problem(space, Rows(space.allowed), criterion, -program.reward / program.weight, constraints, anchor)
+    search = Search(problem, clock)
+    best = search.run(lambda: starts(problem, program.per_choice(advantage), constraints, 1, 0), "Surrogate")
+    gap = program.weight * max(search.best_score[1] - criterion.floor, 0) if space.has_choice else 0.0
+    return Solution(program.x(best.occupancy), -program.weight * search.best_score[1], gap)
+
+
+class Penalty:
+    """The program's norm as a criterion. `floor` is the best lower bound so far on norm − gain / w."""
+
+    def __init__(self, program: Program) -> None:
+        self.program, self.floor = program, -program.optimum.gain / program.weight
+
+    def figure(self, result: Any) -> tuple[float, float]:
+        return self.program.penalty(result.occupancy), 0.0
+
+    def stages(self, path: Path) -> Iterator[Stage]:
+        small = self.program.space.n <= DENSE_UP_TO
+        for p, evaluations in SMALL if small or self.program.norm == "frobenius" else LARGE:
+            last = p == LARGE[-1][0]
+            yield Stage(partial(self.smooth, p=p), evaluations, judged=small or last or self.program.norm != "spectral")
+            if small or last or self.program.norm == "frobenius":
+                self.floor = max(self.floor, self.lower_bound(path, p))
+                if path.search.best_score[1] - self.floor < CLOSE_ENOUGH:
+                    return
+
+    def smooth(self, point: Point, p: int) -> tuple[float, Callable[[], Slope]]:
+        """The soft norm, and a logarithmic barrier. Without it a state's mass can vanish, and its gradient too."""
+        x = np.where(point.space.allowed, point.occupancy + 1e-12, 1)
+        barrier = BARRIER / p / point.space.allowed.sum()
+        value, gradient = self.soft_norm(self.program.weighted_flow(point.occupancy), p)
+        return value - barrier * np.log(x).sum(), lambda: Slope(0.0, self.to_occupancy(gradient()) - barrier / x)
+
+    def soft_norm(self, entries: Floats, p: int) -> tuple[float, Callable[[], Floats]]:
+        if self.program.norm == "spectral":
+            return schatten_norm(self.program.space.pattern, entries, self.program.q, p)
+        value = float(np.sqrt(max(float(entries @ entries) - 1, 0) + 1 / p**2))
+        return value, lambda: entries / value
+
+    def to_occupancy(self, gradient: Floats) -> Floats:
+        space = self.program.space
+        return (space.from_flow @ (self.program.weighting * gradient)).reshape(space.allowed.shape)
+
+    def lower_bound(self, path: Path, p: int) -> float:
+        """Weak duality: replace the norm and the constraints by tangents, and minimise the linear rest.
+
+        With A(s) the most that a change of action in s lowers that rest, no occupancy lowers it by more than
+        Σ η(s) A(s). The optimum has Σ η² / q² ≤ 1 + norm², so Cauchy-Schwarz bounds that sum.
+        """
+        program, problem, point = self.program, path.problem, path.point
+        x, space = point.occupancy, program.space
+        entries = program.weighted_flow(x)
+        if program.norm == "frobenius":
+            size = max(program.penalty(x), 1e-9)
+            touch, dual = program.penalty(x) ** 2 / size, entries / size
+        else:
+            touch, dual = dual_matrix(space.pattern, entries, program.q, p)
+        level, slope = touch + float(np.vdot(x, problem.cost)), problem.cost + self.to_occupancy(dual)
+        for multiplier, constraint in zip(problem.unit * path.descent.multipliers, problem.constraints, strict=False):
+            level, slope = level + multiplier * constraint.excess(x), slope + multiplier * constraint.slope(x)
+        values = point.values(slope)
+        regret = (point.policy * values).sum(axis=1) - np.where(space.allowed, values, np.inf).min(axis=1)
+        regret = np.bincount(space.owner, space.share * regret, space.n)
+        largest_norm = path.search.best_score[1] + program.optimum.gain / program.weight
+        most = min(regret.max(), np.hypot(1, largest_norm) * np.linalg.norm(program.q * regret))
+        return float(np.nan_to_num(level - most, nan=-np.inf))

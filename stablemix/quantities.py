@@ -1,0 +1,38 @@
+"""Things that users measure in a model, such as a queue's length or whether a machine is down."""
+
+from collections.abc import Callable, Iterable
+from typing import Any
+
+import numpy as np
+
+from stablemix.arrays import Bools, Floats, as_floats
+from stablemix.errors import ModelError
+from stablemix.mdp import MDP
+
+
+def as_quantity(mdp: MDP, quantity: Any, name: str, states: Any = None, actions: Any = None) -> Floats:
+    """An (S, A) table from such a table, S values, a function of (state, action) labels, or None for 1.
+
+    It is 0 outside the listed `states` and `actions`.
+    """
+    if callable(quantity):
+        values = [quantity(mdp.states[s], mdp.actions[a]) for s, a in np.argwhere(mdp.mask).tolist()]
+        table = np.zeros(mdp.mask.shape)
+        table[mdp.mask] = as_floats(values, name)
+    else:
+        table = np.ones(mdp.n_states) if quantity is None else as_floats(quantity, name)
+    if table.shape not in (mdp.mask.shape, (mdp.n_states,)):
+        raise ModelError(f"{name} must have shape {mdp.mask.shape} or ({mdp.n_states},), but has {table.shape}.")
+    counted = mdp.mask & _listed(states, mdp.state_index, mdp.n_states, "states")[:, None]
+    counted &= _listed(actions, mdp.action_index, mdp.n_actions, "actions")
+    table = np.where(counted, table.reshape(mdp.n_states, -1), 0.0)
+    bad = np.flatnonzero(~np.isfinite(table))
+    if len(bad):
+        raise ModelError(f"{mdp.name_pair(bad[0])}: {name} is {table.flat[bad[0]]}, but it must be finite.")
+    return table
+
+
+def _listed(labels: Any, position: Callable[[Any], int], count: int, name: str) -> Bools:
+    if isinstance(labels, str) or not (labels is None or isinstance(labels, Iterable)):
+        raise ModelError(f"{name}= takes a list of labels: write [{labels!r}].")
+    return np.ones(count, dtype=bool) if labels is None else np.isin(np.arange(count), list(map(position, labels)))
