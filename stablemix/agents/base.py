@@ -5,12 +5,18 @@ from typing import Any, Self
 
 import numpy as np
 
+from stablemix.agents.estimated import with_intervals
 from stablemix.agents.spaces import Spaces
 from stablemix.arrays import Floats
 from stablemix.errors import ModelError
+from stablemix.estimation import Estimate
 from stablemix.files import FilePath
+from stablemix.files.archive import check_version
+from stablemix.files.disk import naming
 from stablemix.planning import Plan
 from stablemix.planning.storage import load_plan, save_plan
+
+AGENT_VERSION = 1  # of the facts that an agent keeps beside its plan
 
 
 class Agent:
@@ -20,7 +26,7 @@ class Agent:
         self._adopt(plan, Spaces.of(env), seed)
 
     def _adopt(self, plan: Plan, spaces: Spaces, seed: int | None) -> None:
-        self.plan, self._spaces, self._warned = plan, spaces, False
+        self.plan, self._spaces, self._warned = with_intervals(plan), spaces, False
         cumulative = plan.policy.cumsum(axis=1)
         self._thresholds = cumulative[:, :-1] / cumulative[:, -1:]
         self.set_random_seed(seed)
@@ -58,18 +64,31 @@ class Agent:
 
     def save(self, path: FilePath) -> None:
         """Write the agent, with its plan and model, to a versioned file."""
-        save_plan(self.plan, path, "agent", self._spaces.to_facts())
+        save_plan(self.plan, path, "agent", self._facts())
+
+    def _facts(self) -> dict[str, Any]:
+        mdp = self.plan.mdp
+        estimate = mdp.to_facts() if isinstance(mdp, Estimate) else None
+        return {"version": AGENT_VERSION, "spaces": self._spaces.to_facts(), "estimate": estimate}
 
     @classmethod
     def load(cls, path: FilePath, seed: int | None = None) -> Self:
         """A saved agent, ready to act. Nothing is planned again."""
         plan, facts = load_plan(path, "agent")
         agent = cls.__new__(cls)
-        try:
-            agent._adopt(plan, Spaces.from_facts(facts), seed)
-        except (KeyError, TypeError) as error:
-            raise ModelError(f"{path}: the saved agent is damaged ({error!r}).") from error
+        with naming(path):
+            try:
+                check_version(facts["version"], AGENT_VERSION)
+                agent._restore(plan, facts, seed)
+            except ModelError:
+                raise
+            except (KeyError, TypeError, ValueError, IndexError) as error:
+                raise ModelError(f"The saved agent is damaged ({error!r}).") from error
         return agent
+
+    def _restore(self, plan: Plan, facts: dict[str, Any], seed: int | None) -> None:
+        estimate = facts["estimate"] and Estimate.from_facts(facts["estimate"], plan.mdp)
+        self._adopt(with_intervals(plan, estimate), Spaces.from_facts(facts["spaces"]), seed)
 
     def __repr__(self) -> str:
         return f"<{type(self).__name__} with gain {self.plan.gain:.7g} on {self.plan.mdp!r}>"

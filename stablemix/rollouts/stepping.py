@@ -81,10 +81,14 @@ class Stepper:
         return path
 
     def _position(self, observation: Any) -> int:
-        try:
-            return self.observations.index(int(observation))
-        except (TypeError, ValueError):
-            raise ModelError(
-                f"{type(self._bare).__name__} returned the observation {observation!r}, "
-                f"which is not in its space {self.env.observation_space}."
-            ) from None
+        return position_of(observation, self.observations, self.env)
+
+
+def position_of(observation: Any, observations: range, env: gym.Env) -> int:
+    try:
+        return observations.index(int(observation))
+    except (TypeError, ValueError):
+        raise ModelError(
+            f"{type(env.unwrapped).__name__} returned the observation {observation!r}, "
+            f"which is not in its space {env.observation_space}."
+        ) from None

@@ -1,0 +1,100 @@
+"""The agent that learns its model by stepping an environment."""
+
+from typing import Any, Self
+
+import numpy as np
+
+from stablemix.agents.base import Agent
+from stablemix.agents.exploration import Explorer, space_sizes
+from stablemix.agents.spaces import Spaces
+from stablemix.envs.layers import space_labels
+from stablemix.errors import ModelError, PlanningError
+from stablemix.estimation import Estimate
+from stablemix.files import FilePath
+from stablemix.parameters import choice, number, whole
+from stablemix.planning import Plan
+from stablemix.planning.fast_mixing import DEFAULT_GAIN_LOSS, plan_fast_mixing
+from stablemix.planning.request import CRITERIA, Request
+
+MOST_TIMESTEPS = 10**9
+
+
+class LearningAgent(Agent):
+    """Explores to cover every state-action pair, then mixes as fast as its budget allows on what it saw.
+
+    It ignores the reward while it explores, so give it a simulator, or a system that may run badly for a while.
+    After `learn` it has `policy`, `plan`, `estimate` and `predict`.
+
+    Args:
+        env: An environment with Discrete spaces. Only `reset`, `step` and any `info["action_mask"]` are used.
+        max_gain_loss: The budget, as a share of the estimate's optimal gain.
+        criterion: "mixing_time", which survives errors in the model best, "slem" or "bound".
+        min_count: The tries that a pair needs before the plan may use it.
+        time_limit: Seconds for the planning at the end of each `learn`.
+        seed: Seeds the environment, the exploration and `predict`.
+    """
+
+    def __init__(
+        self,
+        env: Any,
+        *,
+        max_gain_loss: float = DEFAULT_GAIN_LOSS,
+        criterion: str = "mixing_time",
+        min_count: int = 1,
+        time_limit: float | None = None,
+        seed: int | None = None,
+    ) -> None:
+        self.env, self._explorer, self._seed = env, Explorer.of(env), seed
+        self.max_gain_loss = number("max_gain_loss", max_gain_loss, 0)
+        self.criterion, self.min_count = choice("criterion", criterion, CRITERIA), whole("min_count", min_count, 1)
+        self.time_limit = None if time_limit is None else number("time_limit", time_limit, 0)
+
+    def __getattr__(self, name: str) -> Any:
+        if name in ("plan", "policy", "estimate", "_spaces"):
+            raise PlanningError("This agent has no plan yet. Call learn(total_timesteps) first.")
+        raise AttributeError(f"{type(self).__name__!r} object has no attribute {name!r}")
+
+    @property
+    def num_timesteps(self) -> int:
+        """The steps taken in all calls of `learn`."""
+        return self._explorer.tally.total
+
+    def learn(self, total_timesteps: int) -> Self:
+        """Reset the environment, take this many more steps, and plan on all steps so far."""
+        steps, explorer = whole("total_timesteps", total_timesteps, 1, MOST_TIMESTEPS), self._explorer
+        if self.env is None:
+            raise ModelError("This agent has no environment to learn in. Use LearningAgent.load(path, env).")
+        stream = np.random.SeedSequence(self._seed, spawn_key=(2, self.num_timesteps))
+        explorer.explore(self.env, steps, np.random.default_rng(stream))
+        estimate = Estimate(explorer.tally, *space_labels(self.env), self.min_count, explorer.possible)
+        plan = plan_fast_mixing(estimate, Request(self.criterion, self.max_gain_loss), self.time_limit, self._seed)
+        self.estimate = estimate
+        self._adopt(plan, Spaces.of(self.env), self._seed)
+        return self
+
+    def _facts(self) -> dict[str, Any]:
+        return super()._facts() | {"learner": {"time_limit": self.time_limit}}
+
+    @classmethod
+    def load(cls, path: FilePath, env: Any = None, seed: int | None = None) -> Self:  # type: ignore[override]
+        """A saved agent with its counts. Given an environment, it can go on learning."""
+        agent = super().load(path, seed)
+        if env is not None and (space_sizes(env) != agent.policy.shape or Spaces.of(env) != agent._spaces):
+            raise ModelError(
+                f"{path}: the agent learnt on {agent.estimate!r}, which does not fit an environment with the spaces "
+                f"{env.observation_space} and {env.action_space}."
+            )
+        agent.env = env
+        return agent
+
+    def _restore(self, plan: Plan, facts: dict[str, Any], seed: int | None) -> None:
+        super()._restore(plan, facts, seed)
+        if "learner" not in facts or not isinstance(self.plan.mdp, Estimate):
+            raise ModelError("This agent was not a LearningAgent. Read it with Agent.load.")
+        self.estimate, self._seed, self.time_limit = self.plan.mdp, seed, facts["learner"]["time_limit"]
+        self._explorer = Explorer(self.estimate.tally, self.estimate.possible.copy())
+        self.max_gain_loss, self.criterion = float(plan.request.max_gain_loss or 0), plan.request.criterion
+        self.min_count = self.estimate.min_count
+
+    def __repr__(self) -> str:
+        return f"<{type(self).__name__} after {self.num_timesteps:,} steps>"

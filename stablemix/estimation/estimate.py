@@ -1,0 +1,202 @@
+"""A model that keeps the counts it was estimated from."""
+
+from __future__ import annotations
+
+import textwrap
+from collections.abc import Hashable
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from stablemix.arrays import Bools, Floats, Ints, Sparse, as_floats, read_only
+from stablemix.errors import ModelError
+from stablemix.estimation.intervals import Intervals, policy_intervals
+from stablemix.estimation.posterior import Posterior
+from stablemix.estimation.support import supported_part
+from stablemix.estimation.tally import Tally
+from stablemix.mdp import MDP, Labels
+from stablemix.mdp.labels import listing
+from stablemix.mdp.outcomes import summed_outcomes
+from stablemix.parameters import whole
+
+
+class Estimate(MDP):
+    """The observed frequencies and mean rewards, as an `MDP` in which only supported actions are available.
+
+    A state that is left out keeps its row, so that policies fit the real system, but is never analysed. Its one
+    available action is a stand-in: the one that was tried most there, or else anywhere.
+
+    Attributes:
+        tally: Everything that was observed.
+        used: The part of it that the model rests on.
+        possible: (S, A), false for the actions that are known not to exist.
+    """
+
+    tally: Tally
+    used: Tally
+    possible: Bools
+    min_count: int
+
+    def __init__(
+        self, tally: Tally, states: Labels, actions: Labels, min_count: int = 1, possible: Bools | None = None
+    ) -> None:
+        min_count = whole("min_count", min_count, 1)
+        possible = np.ones(tally.shape, dtype=bool) if possible is None else possible.copy()
+        used = supported_part(tally, min_count)
+        known = used.tries.any(axis=1)
+        P, r, mask = _with_stand_ins(used, _stand_ins(tally, possible)[~known], int(known.argmax()))
+        initial = known / known.sum()
+        super().__init__(P, r, mask=mask, initial=initial, states=states, actions=actions, reachable_only=True)
+        vars(self).update(tally=tally, used=used, possible=read_only(possible), min_count=min_count)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Estimate, (self.tally, self.states, self.actions, self.min_count, self.possible)
+
+    @property
+    def mdp(self) -> MDP:
+        """The model, which is this very object: so a plan made on it still knows the counts."""
+        return self
+
+    @cached_property
+    def counts(self) -> Sparse:
+        """How often each transition was seen, in P's shape (S*A, S)."""
+        return self.tally.matrix(self.tally.count)
+
+    @property
+    def tries(self) -> Ints:
+        """(S, A): how often each pair was tried."""
+        return self.tally.tries
+
+    @property
+    def supported(self) -> Bools:
+        """(S, A): the pairs that plans may use."""
+        return self.used.tries > 0
+
+    @property
+    def left_out_states(self) -> list[Hashable]:
+        return [self.states[s] for s in np.flatnonzero(~self.supported.any(axis=1)).tolist()]
+
+    @property
+    def left_out_pairs(self) -> list[tuple[Hashable, Hashable]]:
+        """The (state, action) pairs that are not supported, in the states that are."""
+        return self._labelled(self._unsupported)
+
+    @property
+    def _unsupported(self) -> Bools:
+        return self.possible & ~self.supported & self.supported.any(axis=1, keepdims=True)
+
+    def _labelled(self, pairs: Bools) -> list[tuple[Hashable, Hashable]]:
+        return [(self.states[s], self.actions[a]) for s, a in np.argwhere(pairs).tolist()]
+
+    @cached_property
+    def notes(self) -> list[str]:
+        """What was left out, and why."""
+        tries, notes = self.tries, []
+        for pairs, why in (
+            (tries == 0, "never tried"),
+            ((tries > 0) & (tries < self.min_count), f"tried fewer than {self.min_count} times"),
+            (tries >= self.min_count, "leading where the data shows no way back"),
+        ):
+            if names := self._labelled(pairs & self._unsupported):
+                notes.append(f"State-action pairs left out as {why}: {listing(names)}.")
+        if states := self.left_out_states:
+            notes.append(
+                f"States left out, since the data shows no way from them to the others: {listing(states)}. "
+                "A policy's action there is a guess."
+            )
+        if dropped := int((tries - self.used.tries)[self.supported].sum()):
+            notes.append(
+                f"Steps left out for entering those states: {dropped:,}. The figures assume that this never happens."
+            )
+        return notes
+
+    def intervals(
+        self, policy: Any, *, level: float = 0.95, tuned: bool = True, draws: int | None = None, seed: Any = 0
+    ) -> Intervals:
+        """Intervals for the gain, SLEM and mixing time that a policy has in the real system.
+
+        Args:
+            policy: A table, an agent or a plan. A plan's mixing time is from its own start, with its own epsilon.
+            level: The share of data sets for which each interval should hold the truth.
+            tuned: Allow for the policy having been chosen on this data. Pass False only if it was not.
+            draws: The models to draw: by default 79 at 95%, or 39 beyond 300 states.
+            seed: Seeds those draws.
+        """
+        from stablemix.planning.optimal import solve_optimal
+
+        request = getattr(getattr(policy, "plan", policy), "request", None)
+        epsilon, start = (0.25, None) if request is None else (request.epsilon, request.start)
+        return policy_intervals(
+            Posterior(self.core, self.used.among(self.analysed), seed),
+            self._supported_rows(getattr(policy, "policy", policy)),
+            (lambda mdp: solve_optimal(mdp).policy) if tuned else None,
+            level,
+            draws,
+            (epsilon, None if start is None else start[self.analysed]),
+        )
+
+    def _supported_rows(self, policy: Any) -> Floats:
+        """The policy in the analysed states. What it does in the others does not matter."""
+        table = as_floats(policy, "The policy")
+        if table.shape[:1] != (self.n_states,):
+            raise ModelError(f"The policy must have a row for each of {self.n_states} states, not shape {table.shape}.")
+        rows = table[self.analysed]
+        chosen = rows[:, None] == np.arange(self.n_actions) if rows.ndim == 1 else rows > 0
+        if chosen.shape == self.core.mask.shape and (unknown := np.flatnonzero(chosen & ~self.core.mask)).size:
+            raise ModelError(
+                f"{self.core.name_pair(unknown[0])}: the policy uses it, but the data does not support it."
+            )
+        return self.core.as_policy(rows)
+
+    def to_dict(self) -> dict[str, Any]:
+        """How much data there is and what was left out, fit for JSON."""
+        return {
+            "steps": self.tally.total,
+            "steps_used": self.used.total,
+            "supported_pairs": int(self.supported.sum()),
+            "left_out_pairs": int(self._unsupported.sum()),
+            "left_out_states": self.n_states - len(self.analysed),
+            "notes": self.notes,
+        }
+
+    def to_facts(self) -> dict[str, Any]:
+        """What a file must hold, beside the model, to restore the estimate."""
+        return {"tally": self.tally.to_facts(), "min_count": self.min_count, "barred": np.flatnonzero(~self.possible)}
+
+    @classmethod
+    def from_facts(cls, facts: dict[str, Any], mdp: MDP) -> Estimate:
+        shape = mdp.n_states, mdp.n_actions
+        possible = np.ones(shape, dtype=bool)
+        possible.flat[facts["barred"]] = False
+        return cls(Tally.from_facts(shape, facts["tally"]), mdp.states, mdp.actions, facts["min_count"], possible)
+
+    def __str__(self) -> str:
+        tries = self.used.tries[self.supported]
+        size = (
+            f"Estimate from {self.tally.total:,} steps: {len(self.analysed):,} states and {len(tries):,} state-action "
+            f"pairs, each tried {tries.min():,} to {tries.max():,} times."
+        )
+        lines = [size, *(self.notes or ["Nothing was left out."])]
+        return "\n".join(textwrap.fill(line, 110, subsequent_indent="  ") for line in lines)
+
+    def __repr__(self) -> str:
+        return f"Estimate({self.n_states:,} states, {self.n_actions:,} actions, {self.tally.total:,} steps)"
+
+
+def _stand_ins(tally: Tally, possible: Bools) -> Ints:
+    """For each state, the pair of its most tried action. Ties go to the action that was tried most anywhere."""
+    score = np.where(possible, tally.tries + tally.tries.sum(axis=0) / (tally.total + 1), -1)
+    return np.arange(len(score)) * tally.shape[1] + score.argmax(axis=1)
+
+
+def _with_stand_ins(used: Tally, stand_ins: Ints, home: int) -> tuple[Sparse, Floats, Bools]:
+    """P, r and mask. Each stand-in leads to the state `home`, for the least reward seen."""
+    ones = np.ones(len(stand_ins), dtype=int)
+    return summed_outcomes(
+        np.r_[used.pair, stand_ins],
+        np.r_[used.following, home * ones],
+        np.r_[used.frequency, ones],
+        np.r_[used.reward, used.reward.min() * ones],
+        used.shape,
+    )

@@ -1,0 +1,141 @@
+"""Intervals for a policy's real figures, which hold even if the policy was planned on the same data."""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from stablemix.arrays import Floats
+from stablemix.estimation.posterior import Posterior
+from stablemix.evaluation import Evaluation
+from stablemix.formatting import format_slem, format_steps, format_table
+from stablemix.mdp import MDP
+from stablemix.parameters import number, whole
+from stablemix.progress import progress_bar
+
+SMALL = 300  # states
+REPLANS = 8
+FEW_TRIES = 10
+Planner = Callable[[MDP], Floats]
+
+
+class Interval(NamedTuple):
+    low: float
+    high: float
+
+    def __contains__(self, value: Any) -> bool:
+        slack = 1e-9 * abs(value) if math.isfinite(value) else 0
+        return bool(self.low - slack <= value <= self.high + slack)
+
+
+@dataclass(frozen=True)
+class Intervals:
+    """Where a policy's real figures lie. Each is (low, high), and `value in interval` tests one.
+
+    Attributes:
+        flattery: How far the gain's lower end was moved down, because planning picks the pairs that were lucky.
+        thin_share: The share of its time that the policy spends on pairs with fewer than ten tries.
+    """
+
+    gain: Interval
+    slem: Interval
+    mixing_time: Interval
+    level: float
+    flattery: float
+    thin_share: float
+
+    @property
+    def notes(self) -> list[str]:
+        if self.thin_share < 0.01:
+            return []
+        return [
+            f"The policy spends {self.thin_share:.0%} of its time on pairs with fewer than {FEW_TRIES} tries, where "
+            "even the intervals may be too narrow. Collect more data, or raise min_count."
+        ]
+
+    def to_dict(self) -> dict[str, Any]:
+        """Fit for JSON: an infinite mixing time is None."""
+        figures = {name: getattr(self, name) for name in ("gain", "slem", "mixing_time")}
+        finite = {name: [end if math.isfinite(end) else None for end in ends] for name, ends in figures.items()}
+        return vars(self) | finite | {"notes": self.notes}
+
+    def __str__(self) -> str:
+        rows = [
+            ["gain", *(f"{end:.5g}" for end in self.gain)],
+            ["SLEM", *map(format_slem, self.slem)],
+            ["mixing time", *map(format_steps, self.mixing_time)],
+        ]
+        return "\n".join([format_table([f"{100 * self.level:g}% interval", "from", "to"], rows), *self.notes])
+
+
+def policy_intervals(
+    posterior: Posterior,
+    policy: Floats,
+    planner: Planner | None,
+    level: float,
+    draws: int | None,
+    mixing: tuple[float, Floats | None],
+) -> Intervals:
+    """Score the policy on drawn models, which it was not tuned to. `mixing` is the mixing time's (epsilon, start)."""
+    level, mdp = number("level", level, 0.5, 0.999), posterior.mdp
+    fewest = math.ceil(2 / (1 - level) - 1 - 1e-9)  # the least and the greatest of n draws cover (n - 1)/(n + 1)
+    usual = 2 * fewest + 1 if mdp.n_states <= SMALL else fewest
+    draws = usual if draws is None else whole("draws", draws, fewest, 100_000)
+    believed, drawn = Evaluation(mdp, policy), []
+    with progress_bar("Drawing models", draws, "model") as bar:
+        for _ in range(draws):
+            drawn.append(_figures(Evaluation(posterior.draw(), policy), *mixing))
+            bar.update()
+    ranked, outside = np.sort(drawn, axis=0), int((draws + 1) * (1 - level) / 2 + 1e-9) - 1
+    low, high = _with_mirror_image(ranked[outside], ranked[-1 - outside], _figures(believed, *mixing))
+    flattery = 0.0 if planner is None else gain_flattery(posterior, planner)
+    return Intervals(
+        Interval(float(low[0] - flattery), float(high[0])),
+        Interval(max(1 - math.exp(high[1]), 0.0), 1 - math.exp(low[1])),
+        Interval(_steps(low[2]), _steps(high[2])),
+        level,
+        flattery,
+        float(believed.occupancy[posterior.tally.tries < FEW_TRIES].sum()),
+    )
+
+
+def _figures(result: Evaluation, epsilon: float, start: Floats | None) -> Floats:
+    """Gain, log gap and log(1 + mixing time): the scales on which errors are about symmetric."""
+    with np.errstate(divide="ignore"):
+        return np.r_[result.gain, np.log([max(1 - result.slem, 0), 1.0 + result.chain.mixing_time(epsilon, start)])]
+
+
+def _steps(logarithm: float) -> float:
+    return round(math.expm1(logarithm)) if math.isfinite(logarithm) else math.inf
+
+
+def _with_mirror_image(low: Floats, high: Floats, believed: Floats) -> tuple[Floats, Floats]:
+    """Widen [low, high] to hold its reflection in the believed value.
+
+    Noise that moves a figure one way from the estimate to a draw may have moved it the same way from the truth to
+    the estimate. For a tuned policy it moves it back instead, and the data cannot tell the two apart.
+    """
+    with np.errstate(invalid="ignore"):
+        mirrored = np.where(np.isfinite(believed), 2 * believed - [high, low], [low, high])
+    return np.minimum(low, np.where(np.isfinite(high), mirrored[0], low)), np.maximum(high, mirrored[1])
+
+
+def gain_flattery(posterior: Posterior, planner: Planner) -> float:
+    """How much gain a planner finds in noise, by the bootstrap: the estimate plays the truth, and a draw the data.
+
+    With π planned on a draw and π̂ on the estimate, it is the mean of [g_draw(π) − ĝ(π)] − [g_draw(π̂) − ĝ(π̂)]. The
+    second term has mean about 0 and cancels most of the noise. Where actions truly tie, the estimate's own noise
+    hides the tie and the mean is too small by √2, so it is scaled by that.
+    """
+    mdp, excess = posterior.mdp, []
+    usual = planner(mdp)
+    best = Evaluation(mdp, usual).gain
+    for _ in range(REPLANS):
+        drawn = posterior.draw()
+        tuned = planner(drawn)
+        excess.append(
+            Evaluation(drawn, tuned).gain - Evaluation(drawn, usual).gain + best - Evaluation(mdp, tuned).gain
+        )
+    return math.sqrt(2) * max(float(np.mean(excess)), 0.0)
