@@ -5,9 +5,10 @@ from typing import Any, Self
 
 import numpy as np
 
-from stablemix.agents.estimated import with_intervals
-from stablemix.agents.spaces import Spaces
+from stablemix.agents.qualified import qualified
+from stablemix.agents.spaces import GridSpaces, Spaces, spaces_of
 from stablemix.arrays import Floats
+from stablemix.envs import GridModel
 from stablemix.errors import ModelError
 from stablemix.estimation import Estimate
 from stablemix.files import FilePath
@@ -23,10 +24,10 @@ class Agent:
     """Acts on a plan. `env` is needed only if its observations or actions do not count from 0."""
 
     def __init__(self, plan: Plan, env: Any = None, seed: int | None = None) -> None:
-        self._adopt(plan, Spaces.of(env), seed)
+        self._adopt(qualified(plan, env), spaces_of(plan.mdp, env), seed)
 
-    def _adopt(self, plan: Plan, spaces: Spaces, seed: int | None) -> None:
-        self.plan, self._spaces, self._warned = with_intervals(plan), spaces, False
+    def _adopt(self, plan: Plan, spaces: Spaces | GridSpaces, seed: int | None) -> None:
+        self.plan, self._spaces, self._warned = plan, spaces, False
         cumulative = plan.policy.cumsum(axis=1)
         self._thresholds = cumulative[:, :-1] / cumulative[:, -1:]
         self.set_random_seed(seed)
@@ -87,8 +88,13 @@ class Agent:
         return agent
 
     def _restore(self, plan: Plan, facts: dict[str, Any], seed: int | None) -> None:
-        estimate = facts["estimate"] and Estimate.from_facts(facts["estimate"], plan.mdp)
-        self._adopt(with_intervals(plan, estimate), Spaces.from_facts(facts["spaces"]), seed)
+        model, stored = plan.mdp, facts["spaces"]
+        spaces = GridSpaces.from_facts(stored) if "grid" in stored else Spaces.from_facts(stored)
+        if isinstance(spaces, GridSpaces):
+            model = GridModel(model, spaces.grid, spaces.controls)
+        elif facts["estimate"]:
+            model = Estimate.from_facts(facts["estimate"], model)
+        self._adopt(qualified(plan, model), spaces, seed)
 
     def __repr__(self) -> str:
         return f"<{type(self).__name__} with gain {self.plan.gain:.7g} on {self.plan.mdp!r}>"

@@ -44,7 +44,7 @@ class Explorer:
         with progress_bar("Exploring", steps) as bar:
             while steps:
                 length = min(steps, max(SHORTEST_ROUND, self.tally.total // 50, self.possible.size // 100))
-                self.tally += self._round(walk, length, rng)
+                self.tally = Tally.joined([self.tally, self._round(walk, length, rng)])
                 steps -= length
                 bar.update(length)
 

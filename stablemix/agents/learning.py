@@ -6,6 +6,7 @@ import numpy as np
 
 from stablemix.agents.base import Agent
 from stablemix.agents.exploration import Explorer, space_sizes
+from stablemix.agents.qualified import qualified
 from stablemix.agents.spaces import Spaces
 from stablemix.envs.layers import space_labels
 from stablemix.errors import ModelError, PlanningError
@@ -69,7 +70,7 @@ class LearningAgent(Agent):
         estimate = Estimate(explorer.tally, *space_labels(self.env), self.min_count, explorer.possible)
         plan = plan_fast_mixing(estimate, Request(self.criterion, self.max_gain_loss), self.time_limit, self._seed)
         self.estimate = estimate
-        self._adopt(plan, Spaces.of(self.env), self._seed)
+        self._adopt(qualified(plan), Spaces.of(self.env), self._seed)
         return self
 
     def _facts(self) -> dict[str, Any]:

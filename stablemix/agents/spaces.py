@@ -4,8 +4,11 @@ from dataclasses import asdict, dataclass
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from stablemix.arrays import Ints
+from stablemix.envs.grid import Grid
+from stablemix.envs.grid_model import GridModel
 from stablemix.errors import ModelError
 
 
@@ -42,3 +45,30 @@ class Spaces:
 
     def actions(self, columns: Ints) -> Any:
         return columns + self.first_action
+
+
+@dataclass(frozen=True, eq=False)
+class GridSpaces:
+    """Raw observations, which fall into a grid's cells, and the real action for each column."""
+
+    grid: Grid
+    controls: NDArray[Any]
+
+    @classmethod
+    def from_facts(cls, facts: dict[str, Any]) -> "GridSpaces":
+        return cls(Grid.from_facts(facts["grid"]), np.array(facts["controls"], dtype=facts["dtype"]))
+
+    def to_facts(self) -> dict[str, Any]:
+        return asdict(self) | {"dtype": self.controls.dtype.name}
+
+    def states(self, observations: Any, n_states: int) -> Ints:
+        return self.grid.cells(observations)
+
+    def actions(self, columns: Ints) -> Any:
+        return self.controls.take(columns, axis=0)
+
+
+def spaces_of(mdp: Any, env: Any) -> Spaces | GridSpaces:
+    """Those of a grid, if either is one, and otherwise the environment's."""
+    model = env if isinstance(env, GridModel) else mdp
+    return GridSpaces(model.grid, model.controls) if isinstance(model, GridModel) else Spaces.of(env)

@@ -2,6 +2,8 @@
 
 from stablemix.envs import families
 from stablemix.envs.continuing import Continuing
+from stablemix.envs.discretization import discretize
+from stablemix.envs.grid_model import GridModel
 from stablemix.envs.masks import effective_policy
 from stablemix.envs.registry import FAMILIES, Family, register_families
 from stablemix.envs.tabular import TabularEnv
@@ -9,4 +11,14 @@ from stablemix.envs.vector import TabularVectorEnv
 
 register_families()
 
-__all__ = ["FAMILIES", "Continuing", "Family", "TabularEnv", "TabularVectorEnv", "effective_policy", "families"]
+__all__ = [
+    "FAMILIES",
+    "Continuing",
+    "Family",
+    "GridModel",
+    "TabularEnv",
+    "TabularVectorEnv",
+    "discretize",
+    "effective_policy",
+    "families",
+]

@@ -86,6 +86,7 @@ def space_labels(env: gym.Env) -> tuple[range, range]:
         if not isinstance(values, gym.spaces.Discrete):
             raise ModelError(
                 f"{type(env).__name__} has no finite model: its {kind} space is {values}, where Discrete is needed."
+                + " Lay a grid over it with discretize(env, bins)." * isinstance(values, gym.spaces.Box)
             )
         labels.append(range(int(values.start), int(values.start + values.n)))
     return labels[0], labels[1]

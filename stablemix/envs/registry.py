@@ -9,6 +9,7 @@ from typing import Any
 import gymnasium as gym
 
 from stablemix.envs import families
+from stablemix.envs.continuous_thermostat import CONTINUOUS_THERMOSTAT, ContinuousThermostat
 from stablemix.envs.families.places import draw_grid
 from stablemix.envs.tabular import Draw, TabularEnv
 from stablemix.envs.vector import TabularVectorEnv
@@ -76,6 +77,9 @@ def make_vector_env(
 
 
 def register_families() -> None:
+    if CONTINUOUS_THERMOSTAT not in gym.registry:
+        entry_point = f"{ContinuousThermostat.__module__}:{ContinuousThermostat.__name__}"
+        gym.register(CONTINUOUS_THERMOSTAT, entry_point=entry_point, max_episode_steps=TIME_LIMIT)
     for family in FAMILIES:
         if family.id not in gym.registry:
             gym.register(

@@ -28,7 +28,7 @@ class Posterior:
     def draw(self) -> MDP:
         tally, pairs, rng = self.tally, self._pairs, self._rng
         pair = np.r_[tally.pair, pairs]
-        weight = rng.gamma(np.r_[tally.count, np.full(len(pairs), max(rng.uniform(-1, 1), 0))])
+        weight = np.asarray(rng.gamma(np.r_[tally.count, np.full(len(pairs), max(rng.uniform(-1, 1), 0))]))
         weight[weight < 1e-9] = 0
         P, r, mask = summed_outcomes(
             pair,
@@ -37,8 +37,8 @@ class Posterior:
             np.r_[tally.reward, self.mdp.r.ravel()[pairs]],
             tally.shape,
         )
-        r.reshape(-1)[pairs] += self._reward_error * rng.standard_t(self._freedom)
-        return MDP(P, r, mask=mask, initial=self.mdp.initial)
+        noise = group_sums(pairs, self._reward_error * rng.standard_t(self._freedom), r.size).reshape(r.shape)
+        return MDP(P, r + noise, mask=mask, initial=self.mdp.initial)
 
     def _surprises(self) -> Ints:
         states, rows = self._pairs // self.mdp.n_actions, self._nearby.indptr

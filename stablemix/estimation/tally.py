@@ -33,8 +33,9 @@ class Tally:
         """The tally of single steps."""
         return _merged(shape, pair, following, np.ones(len(pair)), reward, np.zeros(len(pair)))
 
-    def __add__(self, other: Tally) -> Tally:
-        return _merged(self.shape, *(np.r_[getattr(self, name), getattr(other, name)] for name in _COLUMNS))
+    @classmethod
+    def joined(cls, parts: list[Tally]) -> Tally:
+        return _merged(parts[0].shape, *(np.concatenate([getattr(part, name) for part in parts]) for name in _COLUMNS))
 
     def __getitem__(self, kept: Bools) -> Tally:
         return Tally(self.shape, *(getattr(self, name)[kept] for name in _COLUMNS))

@@ -18,10 +18,10 @@ def plot_decay(measurement: Measurement, ax: Any = None) -> Any:
     ax, steps = get_axes(ax), np.arange(measurement.steps + 1)
     bottom = (measurement.floor or 1 / measurement.rollouts) / 5
     ax.set(yscale="log", ylim=(bottom, 1.5), xlim=(0, measurement.steps))
-    ax.plot(steps, measurement.tv, color=MEASURED, linewidth=2, label="measured")
+    ax.plot(steps, measurement.tv, color=MEASURED, linewidth=2, label=measurement.CURVES[0])
     band = np.maximum(measurement.band, bottom)
     ax.fill_between(steps, *band, color=MEASURED, alpha=0.2, linewidth=0, label="95% band")
-    ax.plot(steps, measurement.exact, color="black", linewidth=1, label="exact, from the model")
+    ax.plot(steps, measurement.exact, color="black", linewidth=1, label=measurement.CURVES[1])
     ax.axhline(measurement.floor, color="grey", linestyle=":", label=f"noise floor {measurement.floor:.2g}")
     _draw_slopes(ax, measurement)
     ax.set(xlabel="step", ylabel="total variation from the steady state")

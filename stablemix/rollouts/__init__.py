@@ -1,5 +1,6 @@
 """Measure how fast a policy mixes, by rolling it out."""
 
+from stablemix.rollouts.grid_result import GridMeasurement
 from stablemix.rollouts.measure import measure_mixing
 from stablemix.rollouts.result import Measurement
 from stablemix.rollouts.sb3 import policy_table
@@ -8,6 +9,7 @@ from stablemix.rollouts.wrappers import RecordHistograms, RecordVectorHistograms
 
 __all__ = [
     "Decay",
+    "GridMeasurement",
     "Measurement",
     "RecordHistograms",
     "RecordVectorHistograms",

@@ -7,8 +7,10 @@ import gymnasium as gym
 import numpy as np
 
 from stablemix.arrays import Floats, Ints
+from stablemix.envs.grid_model import GridModel
 from stablemix.envs.layers import behaves_as, is_bystander, layers, single_envs, transforms_reward
 from stablemix.envs.reading import model_layer
+from stablemix.envs.simulator import SetState
 from stablemix.envs.tabular import TabularEnv
 from stablemix.errors import ModelError
 from stablemix.evaluation import Evaluation, analysed_law, evaluate
@@ -16,6 +18,7 @@ from stablemix.mdp import MDP, as_mdp
 from stablemix.parameters import whole
 from stablemix.progress import progress_bar
 from stablemix.rollouts.agreement import check_agreement
+from stablemix.rollouts.grid_rollouts import Fleet, measure_on_grid
 from stablemix.rollouts.histograms import cohort_histograms, counted, vector_histograms
 from stablemix.rollouts.result import Measurement
 from stablemix.rollouts.sb3 import is_sb3_model, policy_table
@@ -40,6 +43,8 @@ def measure_mixing(
     start: Any = None,
     seed: Any = None,
     cohort: bool = False,
+    parts: int | None = None,
+    set_state: SetState | None = None,
 ) -> Measurement:
     """Measure how fast rollouts of a policy forget their start. Actions are always sampled.
 
@@ -52,12 +57,23 @@ def measure_mixing(
         seed: Makes the result repeatable.
         cohort: Draw only the counts in each state, from the model. The cost then does not grow with `rollouts`,
             but the environment's `step` is not run, and so not checked.
+        parts: For a continuous environment, the most stretches that each axis is cut into to count the rollouts.
+        set_state: For a continuous environment, as in `discretize`. By default, what the agent's grid was made with.
+
+    A continuous environment takes an agent that was planned on its grid, and raw observations as `start`. The result
+    is then a `GridMeasurement`, which sets the real system beside the grid.
     """
     rollouts = whole("rollouts", rollouts, 2, MOST_ROLLOUTS)
     steps = None if steps is None else whole("steps", steps, 1, MOST_STEPS)
-    mdp, rng = as_mdp(env), np.random.default_rng(seed)
+    (mdp, simulator), rng = _model_and_simulator(env, agent), np.random.default_rng(seed)
     evaluation = evaluate(mdp, policy_table(agent, env) if is_sb3_model(agent) else agent)
     law, start_name = _start(evaluation, start)
+    if isinstance(mdp, GridModel) and simulator is not None and not cohort:
+        fleet = Fleet(simulator, mdp, evaluation.policy, set_state or mdp.set_state, rng)
+        origin = (start, "the given observations") if mdp.holds_observations(start) else (law, start_name)
+        return measure_on_grid(fleet, evaluation, origin, rollouts, steps, parts)
+    if parts is not None or set_state is not None:
+        raise ModelError("parts and set_state are for rollouts in a continuous environment.")
     foreign = None if cohort else _foreign(env)
     agreement, start_set = None, True
     if foreign is None:
@@ -85,6 +101,19 @@ def measure_mixing(
         method=method,
         agreement=agreement,
     )
+
+
+def _model_and_simulator(env: Any, agent: Any) -> tuple[MDP, gym.Env | None]:
+    """The model, and the continuous environment that it is a grid of, if there is one."""
+    if not isinstance(getattr(env, "observation_space", None), gym.spaces.Box):
+        return as_mdp(env), env.env if isinstance(env, GridModel) else None
+    model = getattr(getattr(agent, "plan", agent), "mdp", None)
+    if not isinstance(model, GridModel):
+        raise ModelError(
+            "A continuous environment needs an agent or a plan that was made on discretize(env, bins). For a policy "
+            "table, pass that model in place of the environment."
+        )
+    return model, env
 
 
 def _foreign(env: Any) -> gym.Env | None:

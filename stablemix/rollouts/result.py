@@ -1,7 +1,7 @@
 """What `measure_mixing` returns."""
 
 from dataclasses import asdict, dataclass, fields
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 
@@ -30,6 +30,8 @@ class Measurement(Decay):
         method: "step", "vector" or "cohort".
         agreement: The test of `step` against P. It is None where the rollouts were drawn from P itself.
     """
+
+    CURVES: ClassVar[tuple[str, str]] = ("measured", "exact, from the model")
 
     exact: Floats
     slem: float

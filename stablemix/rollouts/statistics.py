@@ -58,9 +58,9 @@ def deviation(rollouts: int) -> float:
     return math.sqrt(math.log(2 / RISK) / (2 * rollouts))
 
 
-def tv_band(tv: Floats, floor: float, rollouts: int) -> Floats:
+def tv_band(tv: Floats, floor: float, rollouts: int, reference_error: float = 0.0) -> Floats:
     """Limits for the true distance: tv - floor - d and tv + d. Noise raises the mean of tv by at most the floor."""
-    return np.clip([tv - floor - deviation(rollouts), tv + deviation(rollouts)], 0, 1)
+    return np.clip([tv - floor - deviation(rollouts), tv + deviation(rollouts) + reference_error], 0, 1)
 
 
 def fit_window(tv: Floats, noise: float) -> tuple[int, int] | None:
@@ -98,12 +98,12 @@ def jackknife_interval(tv: Floats, left_out: Floats, window: tuple[int, int]) ->
     return float(low), float(high)
 
 
-def measure_decay(histograms: Iterable[Any], reference: Any) -> Decay:
+def measure_decay(histograms: Iterable[Any], reference: Any, reference_error: float = 0.0) -> Decay:
     """The decay towards `reference`, from one histogram for each step from t = 0.
 
     A histogram is S counts, or (G, S) counts for G independent groups of rollouts of about equal size, the same
     groups at every step. Only groups give a `rate_interval`. Where totals differ between steps, the floor and the
-    band are those of the smallest.
+    band are those of the smallest. `reference_error` is how far a reference that was itself measured may be off.
     """
     law = as_law(reference, len(reference), "reference")
     totals, distances, left_out = [], [], []
@@ -117,11 +117,11 @@ def measure_decay(histograms: Iterable[Any], reference: Any) -> Decay:
     if not totals:
         raise ModelError("There are no histograms to measure.")
     tv, rollouts = np.array(distances), min(totals)
-    floor = noise_floor(law, rollouts)
+    floor = noise_floor(law, rollouts) + reference_error
     window = fit_window(tv, max(floor, deviation(rollouts)))  # with few states, the floor understates the noise
     rate = fitted_rate(tv, window) if window else None
     interval = jackknife_interval(tv, np.array(left_out), window) if window and left_out else None
-    return Decay(rollouts, tv, tv_band(tv, floor, rollouts), floor, window, rate, interval)
+    return Decay(rollouts, tv, tv_band(tv, floor, rollouts, reference_error), floor, window, rate, interval)
 
 
 def _as_groups(histogram: Any, n_states: int, step: int) -> Ints:

@@ -13,11 +13,11 @@ from stablemix.arrays import Floats, Ints
 from stablemix.envs.continuing import Continuing
 from stablemix.envs.layers import space_labels
 from stablemix.envs.outcomes import holds_outcome_lists
+from stablemix.envs.private_copy import private_copy
 from stablemix.envs.reading import model_layer
 from stablemix.envs.sampling import CachedRows
 from stablemix.errors import ModelError
 from stablemix.progress import progress_bar
-from stablemix.rollouts.private_copy import private_copy
 
 TRIAL_STARTS = 500
 

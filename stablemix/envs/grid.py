@@ -1,0 +1,142 @@
+"""A regular grid over a continuous observation space."""
+
+import itertools
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import gymnasium as gym
+import numpy as np
+
+from stablemix.arrays import Bools, Floats, Ints, as_floats
+from stablemix.errors import ModelError
+from stablemix.parameters import numbers, whole
+
+MOST_CELLS = 1_000_000
+UNBOUNDED = 1e30  # some spaces write infinity as the largest float32
+
+
+@dataclass(frozen=True)
+class Angles:
+    """Turns observations into points: each (cos θ, sin θ) that starts at one of `cosines` becomes θ."""
+
+    size: int
+    cosines: tuple[int, ...] = ()
+
+    @classmethod
+    def found_in(cls, observations: Floats) -> "Angles":
+        """Neighbouring entries are an angle if they stay on the unit circle, and not just at its four corners."""
+        first, second = observations[:, :-1], observations[:, 1:]
+        circling = (np.abs(np.hypot(first, second) - 1) < 1e-5).all(axis=0) & (first * second != 0).any(axis=0)
+        return cls(observations.shape[1], tuple(np.flatnonzero(circling).tolist()))
+
+    @property
+    def entries(self) -> list[int]:
+        """The entry of an observation at which each axis starts."""
+        return [entry for entry in range(self.size) if entry - 1 not in self.cosines]
+
+    def points(self, observations: Any) -> Floats:
+        given = as_floats(observations, "An observation")
+        if given.shape[-1:] != (self.size,) or not np.isfinite(given).all():
+            raise ModelError(f"An observation must be {self.size} finite numbers, not {observations!r}.")
+        if not self.cosines:
+            return given
+        points, cosines = given.copy(), np.array(self.cosines)
+        points[..., cosines] = np.arctan2(given[..., cosines + 1], given[..., cosines])
+        return points[..., self.entries]
+
+
+@dataclass(frozen=True)
+class Grid:
+    """`shape[k]` equal cells from `low[k]` to `high[k]` on each axis. What lies beyond counts to the edge cells.
+
+    On an axis that is `exact`, each cell stands for its centre alone.
+    """
+
+    angles: Angles
+    shape: tuple[int, ...]
+    low: tuple[float, ...]
+    high: tuple[float, ...]
+    exact: tuple[bool, ...]
+
+    @classmethod
+    def over(cls, space: gym.spaces.Box, angles: Angles, bins: Any, bounds: Any) -> "Grid":
+        entries = angles.entries
+        sizes = list(bins) if isinstance(bins, list | tuple | np.ndarray) else [bins] * len(entries)
+        if len(sizes) != len(entries):
+            joined = ", since a cosine and its sine make one angle" if angles.cosines else ""
+            raise ModelError(f"bins has {len(sizes)} entries, but the grid has {len(entries)} axes{joined}.")
+        given, axes = _bounds_by_axis(bounds, len(entries)), []
+        for axis, (entry, size) in enumerate(zip(entries, sizes, strict=True)):
+            own = (-math.pi, math.pi) if entry in angles.cosines else (space.low[entry], space.high[entry])
+            axes.append(_axis(axis, size, own if given.get(axis) is None else given[axis]))
+        grid = cls(angles, *zip(*axes, strict=True))
+        if grid.n_cells > MOST_CELLS:
+            raise ModelError(f"The grid has {grid.n_cells:,} cells; the limit is {MOST_CELLS:,}.")
+        return grid
+
+    @classmethod
+    def from_facts(cls, facts: dict[str, Any]) -> "Grid":
+        """The inverse of `dataclasses.asdict`, through JSON."""
+        angles = Angles(facts["angles"]["size"], tuple(facts["angles"]["cosines"]))
+        grid = cls(angles, *(tuple(facts[name]) for name in ("shape", "low", "high", "exact")))
+        if len(angles.entries) != len(grid.shape) or not (grid.widths > 0).all():
+            raise ValueError("its grid is not valid")
+        return grid
+
+    @property
+    def n_cells(self) -> int:
+        return math.prod(self.shape)
+
+    @property
+    def widths(self) -> Floats:
+        return np.subtract(self.high, self.low) / self.shape
+
+    def cells(self, observations: Any) -> Ints:
+        """The cell of one observation, or of each in a batch."""
+        return self.cells_at(self.angles.points(observations))
+
+    def cells_at(self, points: Floats) -> Ints:
+        places = ((points - self.low) / self.widths).clip(0, np.subtract(self.shape, 1))
+        return np.asarray(np.ravel_multi_index(tuple(np.moveaxis(places.astype(np.intp), -1, 0)), self.shape))
+
+    def outside(self, observations: Any) -> Bools:
+        points = self.angles.points(observations)
+        return np.asarray(((points < self.low) | (points > self.high)).any(axis=-1))
+
+    def points(self, cells: Any, offsets: Floats) -> Floats:
+        """Points within cells. `offsets` run from 0 to 1 across a cell, on each axis."""
+        corners = np.stack(np.unravel_index(cells, self.shape), axis=-1)
+        return self.low + (corners + np.where(self.exact, 0.5, offsets)) * self.widths
+
+    def centres(self) -> list[tuple[float, ...]]:
+        """Each cell's centre, to a thousandth of its width."""
+        axes = [
+            (low + (np.arange(size) + 0.5) * width).round(3 - math.floor(math.log10(width))) + 0.0
+            for low, size, width in zip(self.low, self.shape, self.widths, strict=True)
+        ]
+        return list(itertools.product(*(axis.tolist() for axis in axes)))
+
+
+def _bounds_by_axis(bounds: Any, n_axes: int) -> Mapping[int, Any]:
+    if isinstance(bounds, list | tuple | np.ndarray) and len(bounds) == n_axes:
+        return dict(enumerate(bounds))
+    if bounds is None or (isinstance(bounds, Mapping) and bounds.keys() <= set(range(n_axes))):
+        return bounds or {}
+    raise ModelError(
+        f"bounds must be {{axis: (low, high)}} for axes from 0 to {n_axes - 1}, or one such pair or None for each "
+        f"axis, not {bounds!r}."
+    )
+
+
+def _axis(axis: int, size: Any, ends: Any) -> tuple[int, float, float, bool]:
+    """The axis's number of cells, its two ends, and whether it is exact."""
+    if isinstance(size, range) and len(size) > 0 and size.step > 0:
+        return len(size), size[0] - size.step / 2, size[-1] + size.step / 2, True
+    if np.abs(as_floats(ends, f"bounds[{axis}]")).max(initial=0) > UNBOUNDED:
+        raise ModelError(f"Axis {axis} is unbounded. Say what to cover, as in bounds={{{axis}: (-3, 3)}}.")
+    limits = numbers(f"bounds[{axis}]", ends)
+    if len(limits) != 2 or limits[0] >= limits[1]:
+        raise ModelError(f"bounds[{axis}] must be (low, high), in that order, not {limits}.")
+    return whole(f"bins[{axis}]", size, 1), limits[0], limits[1], False
