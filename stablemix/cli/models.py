@@ -9,15 +9,19 @@ from typing import Any
 
 import gymnasium as gym
 
-from stablemix.envs import FAMILIES
+from stablemix.cli.approximations import add_approximation_arguments, check_approximation, estimated, gridded
+from stablemix.envs import REGISTERED
 from stablemix.errors import ModelError
 from stablemix.files import read_mdp
+from stablemix.files.log_reader import has_log_header
 from stablemix.mdp import Labels, as_mdp
 from stablemix.mdp.labels import listing
 
 
 def add_model_arguments(parser: ArgumentParser) -> None:
-    parser.add_argument("model", metavar="MODEL", help="a Gymnasium id such as Thermostat-v0, or a .csv or .npz file")
+    parser.add_argument(
+        "model", metavar="MODEL", help="a Gymnasium id such as Thermostat-v0, a .csv or .npz model, or a .csv log"
+    )
     parser.add_argument(
         "--set", action="append", default=[], metavar="NAME=VALUE", help="a parameter of the environment; repeatable"
     )
@@ -25,6 +29,7 @@ def add_model_arguments(parser: ArgumentParser) -> None:
         "--end-state", action="append", default=[], metavar="STATE", help="restart on entering this state; repeatable"
     )
     parser.add_argument("--restart", metavar="STATE", help="where to restart from (default: the model's initial law)")
+    add_approximation_arguments(parser)
 
 
 def load_model(args: Namespace) -> Any:
@@ -33,9 +38,10 @@ def load_model(args: Namespace) -> Any:
     if path.is_file() or path.suffix.lower() in (".csv", ".tsv", ".txt", ".npz"):
         if args.set:
             raise ModelError("--set is for environments; a file has no parameters.")
-        model = read_mdp(path)
+        model: Any = estimated(path, args) if args.log or has_log_header(path) else read_mdp(path)
     else:
-        model = _environment(args.model, dict(map(_setting, args.set)))
+        model = gridded(_environment(args.model, dict(map(_setting, args.set))), args)
+    check_approximation(model, args)
     if not args.end_state:
         if args.restart is not None:
             raise ModelError("--restart needs an --end-state.")
@@ -47,7 +53,7 @@ def load_model(args: Namespace) -> Any:
 
 def _environment(name: str, parameters: dict[str, Any]) -> gym.Env:
     """Our own families may be named without their namespace and version."""
-    short = {re.sub(r"^.*/|-v\d+$", "", family.id).lower(): family.id for family in FAMILIES}
+    short = {re.sub(r"^.*/|-v\d+$", "", family.id).lower(): family.id for family in REGISTERED}
     try:
         return gym.make(short.get(name.lower().removesuffix("-v0"), name), **parameters)
     except gym.error.Error as error:

@@ -5,7 +5,7 @@ from stablemix.envs.continuing import Continuing
 from stablemix.envs.discretization import discretize
 from stablemix.envs.grid_model import GridModel
 from stablemix.envs.masks import effective_policy
-from stablemix.envs.registry import FAMILIES, Family, register_families
+from stablemix.envs.registry import FAMILIES, REGISTERED, Family, Listing, register_families
 from stablemix.envs.tabular import TabularEnv
 from stablemix.envs.vector import TabularVectorEnv
 
@@ -13,9 +13,11 @@ register_families()
 
 __all__ = [
     "FAMILIES",
+    "REGISTERED",
     "Continuing",
     "Family",
     "GridModel",
+    "Listing",
     "TabularEnv",
     "TabularVectorEnv",
     "discretize",

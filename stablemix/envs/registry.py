@@ -20,12 +20,11 @@ TIME_LIMIT = 1000
 
 
 @dataclass(frozen=True)
-class Family:
-    """A registered environment: its id, the function that builds its model, and perhaps one that draws a state."""
+class Listing:
+    """A registered environment: its id, and what its parameters are passed to."""
 
     id: str
-    build: Callable[..., MDP]
-    draw: Callable[[Mapping[str, Any], Hashable], str] | None = None
+    build: Callable[..., Any]
 
     @property
     def summary(self) -> str:
@@ -35,7 +34,16 @@ class Family:
     @property
     def parameters(self) -> dict[str, Any]:
         """The keyword arguments of `gymnasium.make`, with their defaults."""
-        return {name: parameter.default for name, parameter in inspect.signature(self.build).parameters.items()}
+        parameters = inspect.signature(self.build).parameters
+        return {name: parameter.default for name, parameter in parameters.items() if name != "render_mode"}
+
+
+@dataclass(frozen=True)
+class Family(Listing):
+    """One with a finite model, which `build` returns. `draw` turns a state into text."""
+
+    build: Callable[..., MDP]
+    draw: Callable[[Mapping[str, Any], Hashable], str] | None = None
 
 
 FAMILIES = (
@@ -50,6 +58,7 @@ FAMILIES = (
     Family("stablemix/Patrol-v0", families.patrol),
     Family("stablemix/Garnet-v0", families.garnet),
 )
+REGISTERED = (*FAMILIES, Listing(CONTINUOUS_THERMOSTAT, ContinuousThermostat))
 
 
 def _built(family_id: str, given: dict[str, Any]) -> tuple[MDP, Draw | None]:

@@ -91,8 +91,9 @@ def policy_intervals(
     ranked, outside = np.sort(drawn, axis=0), int((draws + 1) * (1 - level) / 2 + 1e-9) - 1
     low, high = _with_mirror_image(ranked[outside], ranked[-1 - outside], _figures(believed, *mixing))
     flattery = 0.0 if planner is None else gain_flattery(posterior, planner)
+    conceivable = np.r_[mdp.r[mdp.mask], ranked[:, 0]]
     return Intervals(
-        Interval(float(low[0] - flattery), float(high[0])),
+        Interval(*np.clip([low[0] - flattery, high[0]], conceivable.min(), conceivable.max()).tolist()),
         Interval(max(1 - math.exp(high[1]), 0.0), 1 - math.exp(low[1])),
         Interval(_steps(low[2]), _steps(high[2])),
         level,

@@ -18,7 +18,7 @@ _COLUMNS = ("pair", "following", "count", "reward", "scatter")
 class Tally:
     """Entry i: the pair s*A + a led to `following` `count` times, with this mean `reward`.
 
-    `scatter` is the sum of those rewards' squared deviations from their mean.
+    `scatter` is the sum of those rewards' squared deviations from their mean. Entries are sorted by pair.
     """
 
     shape: tuple[int, int]

@@ -1,5 +1,6 @@
 """Read a log: a table with one row for each observed step."""
 
+from contextlib import suppress
 from typing import NamedTuple
 
 import numpy as np
@@ -7,15 +8,16 @@ import numpy as np
 from stablemix.arrays import Bools, Floats, Ints
 from stablemix.errors import ModelError
 from stablemix.files.cells import label_columns
-from stablemix.files.disk import FilePath, naming
-from stablemix.files.header import Column, title_key
-from stablemix.files.sheet import Sheet, read_sheet
+from stablemix.files.disk import FilePath, naming, opened
+from stablemix.files.header import Column, find_header, title_key
+from stablemix.files.sheet import HEADER_WITHIN, LONGEST_LINE, Sheet, read_sheet
 from stablemix.files.table_reader import ACTION, COST, NEXT_STATE, PROBABILITY, REWARD, STATE, row_rewards
 from stablemix.mdp import Labels
 
 LOGGED_STATE = STATE._replace(synonyms=(*STATE.synonyms, "observation", "obs"))
 LOGGED_NEXT_STATE = NEXT_STATE._replace(synonyms=(*NEXT_STATE.synonyms, "next_observation", "next_obs"))
 TERMINATED = Column("terminated", ("terminal", "done"), required=False)
+COLUMNS = (LOGGED_STATE, ACTION, LOGGED_NEXT_STATE, REWARD, COST, TERMINATED)
 
 _FLAGS = dict.fromkeys(("1", "1.0", "true", "yes"), True) | dict.fromkeys(("0", "0.0", "false", "no"), False)
 _MISSING = ("na", "n/a", "nan", "null", "#n/a")
@@ -34,10 +36,18 @@ class Log(NamedTuple):
     terminated: Bools
 
 
+def has_log_header(path: FilePath) -> bool:
+    """Whether the file has the columns of steps, and no probability. Its faults are left for a reader to name."""
+    with suppress(ModelError), opened(path) as file:
+        head = file.read(LONGEST_LINE).decode("utf-8-sig", errors="replace").splitlines()[:HEADER_WITHIN]
+        return PROBABILITY.name not in find_header(head, (*COLUMNS, PROBABILITY._replace(required=False))).places
+    return False
+
+
 def read_log(path: FilePath) -> Log:
     """The columns state, action, next_state, reward or cost, and perhaps terminated. Others are ignored."""
     with naming(path):
-        sheet = read_sheet(path, (LOGGED_STATE, ACTION, LOGGED_NEXT_STATE, REWARD, COST, TERMINATED))
+        sheet = read_sheet(path, COLUMNS)
         _refuse_weights(sheet)
         _refuse_missing_values(sheet)
         states, (state, following) = label_columns(sheet, (STATE.name, NEXT_STATE.name))
