@@ -1,9 +1,11 @@
 """Policies for average-reward MDPs that give up a little reward to reach their steady state much sooner."""
 
-from stablemix.agents import Agent, FastMixingAgent, StableLPAgent
+from stablemix.agents import Agent, FastMixingAgent, LearningAgent, StableLPAgent, optimal_plan
+from stablemix.baselines import Comparison, Method, compare
 from stablemix.chains import mixing_time, slem, stationary, tv_curve
-from stablemix.envs import Continuing, TabularEnv, TabularVectorEnv, effective_policy
+from stablemix.envs import Continuing, GridModel, TabularEnv, TabularVectorEnv, discretize, effective_policy
 from stablemix.errors import ModelError, PlanningError
+from stablemix.estimation import Estimate, estimate_mdp
 from stablemix.evaluation import Evaluation, evaluate
 from stablemix.files import read_mdp, write_mdp
 from stablemix.mdp import MDP
@@ -14,7 +16,6 @@ from stablemix.planning import (
     Plan,
     epsilon_greedy_plan,
     frontier,
-    optimal_plan,
     softmax_plan,
 )
 from stablemix.rollouts import Measurement, RecordHistograms, RecordVectorHistograms, measure_mixing, policy_table
@@ -22,13 +23,18 @@ from stablemix.rollouts import Measurement, RecordHistograms, RecordVectorHistog
 __all__ = [
     "MDP",
     "Agent",
+    "Comparison",
     "Continuing",
+    "Estimate",
     "Evaluation",
     "Explanation",
     "FastMixingAgent",
     "Frontier",
+    "GridModel",
+    "LearningAgent",
     "Limit",
     "Measurement",
+    "Method",
     "ModelError",
     "Plan",
     "PlanningError",
@@ -37,8 +43,11 @@ __all__ = [
     "StableLPAgent",
     "TabularEnv",
     "TabularVectorEnv",
+    "compare",
+    "discretize",
     "effective_policy",
     "epsilon_greedy_plan",
+    "estimate_mdp",
     "evaluate",
     "frontier",
     "measure_mixing",

@@ -4,10 +4,10 @@ import argparse
 import sys
 from collections.abc import Sequence
 
-from stablemix.cli import envs, frontier, measure, plan
+from stablemix.cli import compare, envs, frontier, measure, plan
 from stablemix.errors import ModelError, PlanningError
 
-COMMANDS = {"plan": plan, "frontier": frontier, "measure": measure, "envs": envs}
+COMMANDS = {"plan": plan, "frontier": frontier, "measure": measure, "compare": compare, "envs": envs}
 
 
 def main(argv: Sequence[str] | None = None) -> int:

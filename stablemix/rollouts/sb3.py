@@ -1,5 +1,9 @@
-"""The policy of a Stable-Baselines3 model, as a table. This is the one place that imports torch."""
+"""The policy of a Stable-Baselines3 model, as a table. This is the one place that imports that library, and torch."""
 
+import random
+from collections.abc import Iterator
+from contextlib import contextmanager
+from importlib.util import find_spec
 from typing import Any
 
 import gymnasium as gym
@@ -14,6 +18,34 @@ from stablemix.errors import ModelError
 from stablemix.mdp import MDP
 
 ONE_HOT_ENTRIES = 2**24  # in one batch, as each observation becomes S numbers
+HOW_TO_INSTALL = 'In your clone of stablemix, run: pip install -e ".[sb3]"'
+
+
+def has_sb3() -> bool:
+    return find_spec("stable_baselines3") is not None
+
+
+def require_sb3() -> None:
+    if not has_sb3():
+        raise ImportError(f"PPO, A2C and DQN need Stable-Baselines3, which is not installed. {HOW_TO_INSTALL}")
+
+
+@contextmanager
+def isolated_sb3() -> Iterator[Any]:
+    """The library, on one thread. It reseeds three global generators, so they are put back afterwards."""
+    require_sb3()
+    import stable_baselines3
+    import torch
+
+    threads, python_state, numpy_state = torch.get_num_threads(), random.getstate(), np.random.get_state()  # noqa: NPY002
+    torch.set_num_threads(1)
+    try:
+        with torch.random.fork_rng(devices=[]):
+            yield stable_baselines3
+    finally:
+        torch.set_num_threads(threads)
+        random.setstate(python_state)
+        np.random.set_state(numpy_state)  # noqa: NPY002
 
 
 def is_sb3_model(agent: Any) -> bool:

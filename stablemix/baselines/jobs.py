@@ -1,0 +1,106 @@
+"""One job: build a method's policies for one seed, and score them. It needs no disk and no other job."""
+
+import threading
+import time
+from contextlib import nullcontext
+from dataclasses import dataclass, replace
+from typing import Any
+
+import gymnasium as gym
+from threadpoolctl import threadpool_limits
+
+from stablemix import agents
+from stablemix.arrays import Floats
+from stablemix.baselines.learners import LEARNERS, train
+from stablemix.baselines.methods import Built, Method, policies_of
+from stablemix.baselines.planners import PLANNERS, plan
+from stablemix.envs import TabularEnv
+from stablemix.envs.registry import TIME_LIMIT
+from stablemix.evaluation import evaluate
+from stablemix.mdp import MDP
+from stablemix.rollouts import Measurement, measure_mixing
+from stablemix.rollouts.sb3 import isolated_sb3
+
+# Stable-Baselines3 draws from global generators, so two jobs in one process would change each other's results.
+_ONE_AT_A_TIME = threading.RLock()
+
+
+@dataclass(frozen=True, eq=False)
+class Outcome:
+    """As much of a job as has been done."""
+
+    built: Built | None = None
+    scores: dict[str, dict[str, Any]] | None = None
+    error: str | None = None
+
+
+@dataclass(frozen=True, eq=False)
+class Job:
+    label: str
+    method: Method
+    mdp: MDP
+    timesteps: int
+    seed: int | None
+    rollouts: int
+    so_far: Outcome = Outcome()
+
+    def failed(self, error: BaseException) -> Outcome:
+        return replace(self.so_far, error=f"{type(error).__name__}: {error}")
+
+
+def run(job: Job) -> Outcome:
+    """Do what remains. One thread makes the figures the same wherever the job runs."""
+    with _ONE_AT_A_TIME, threadpool_limits(1):
+        try:
+            built = job.so_far.built or _build(job)
+            job = replace(job, so_far=Outcome(built))
+            return Outcome(built, {name: _score(job, table) for name, table in built.policies.items()})
+        except (Exception, SystemExit) as error:
+            return job.failed(error)
+
+
+def _build(job: Job) -> Built:
+    with isolated_sb3() if job.method.name in LEARNERS else nullcontext():  # its import is not timed
+        began = time.perf_counter()
+        result, steps = _result_and_steps(job)
+        seconds = time.perf_counter() - began
+    return Built(policies_of(result, job.mdp), seconds, steps)
+
+
+def _result_and_steps(job: Job) -> tuple[Any, int]:
+    name, options = job.method.name, job.method.options
+    if name in PLANNERS:
+        return plan(name, job.mdp, options), 0
+    if name in LEARNERS:
+        model = train(name, job.mdp, job.timesteps, job.seed or 0, **options)
+        return model, model.num_timesteps
+    counted = _Counted(job.mdp)
+    build = _learn if name == "learning" else job.method.source
+    result = build(gym.wrappers.TimeLimit(counted, TIME_LIMIT), job.timesteps, job.seed, **options)
+    return result, max(counted.steps, getattr(result, "num_timesteps", 0))
+
+
+def _learn(env: gym.Env, timesteps: int, seed: int | None, **options: Any) -> Any:
+    return agents.LearningAgent(env, seed=seed, **options).learn(timesteps)
+
+
+class _Counted(gym.Wrapper):
+    preserves_model = True
+
+    def __init__(self, mdp: MDP) -> None:
+        super().__init__(TabularEnv(mdp))
+        self.steps = 0
+
+    def step(self, action: Any) -> Any:
+        self.steps += 1
+        return self.env.step(action)
+
+
+def measure(job: Job, policy: Floats) -> Measurement:
+    return measure_mixing(job.mdp, policy, rollouts=job.rollouts, seed=job.seed or 0, cohort=True)
+
+
+def _score(job: Job, policy: Floats) -> dict[str, Any]:
+    figures, measured = evaluate(job.mdp, policy).headline(), measure(job, policy)
+    low, high = measured.rate_interval or (None, None)
+    return figures | {"rate": measured.rate, "rate_low": low, "rate_high": high, "exact_rate": measured.exact_rate}

@@ -1,0 +1,133 @@
+"""What may be compared, from the way that a user writes it to a method with every option filled in."""
+
+import inspect
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from stablemix.arrays import Floats
+from stablemix.baselines.learners import LEARNERS, both_policies, tuned_settings
+from stablemix.baselines.planners import PLANNERS, frontier_policies
+from stablemix.errors import ModelError
+from stablemix.mdp import MDP
+from stablemix.parameters import choice
+from stablemix.planning import Frontier
+from stablemix.rollouts.sb3 import is_sb3_model, require_sb3
+
+SWEEP = "ppo-entropy"
+ENTROPY_BONUSES = (0.0, 0.03, 0.1, 0.3, 1.0)
+NAMES = (*PLANNERS, *LEARNERS, SWEEP, "learning")
+DEFAULT_PLANNERS = ("optimal", "surrogate", "stable-lp", "fast-mixing", "softmax", "epsilon-greedy", "uniform")
+DEFAULT_LEARNERS = ("ppo", SWEEP, "a2c", "dqn")
+
+
+class Method:
+    """A method with options of its own, such as `Method("ppo", gamma=0.9)` or `Method("stable-lp", delta=0.2)`.
+
+    Args:
+        source: A method's name, or a function `(env, timesteps, seed, **options)` that returns an agent or a table.
+        version: For a function. Nobody can tell whether a function has changed, so its results are kept on disk
+            only if it has a version. Change the version whenever you change the function.
+    """
+
+    def __init__(self, source: Any, *, version: str | int | None = None, **options: Any) -> None:
+        self.source, self.version, self.options = source, version, options
+
+    @property
+    def name(self) -> str | None:
+        """The name of a built-in method."""
+        return self.source if isinstance(self.source, str) else None
+
+    @property
+    def is_seeded(self) -> bool:
+        return callable(self.source) or self.name in (*LEARNERS, "learning")
+
+    @property
+    def given(self) -> str:
+        """What the method knows of the model."""
+        return "unknown" if self.name is None else "P" if self.name in PLANNERS else "samples"
+
+    @property
+    def label(self) -> str:
+        own = self.name or getattr(self.source, "__name__", None)
+        name = own or (type(self.source).__name__ if hasattr(self.source, "policy") else "table")
+        return " ".join([name, *(f"{option}={value}" for option, value in self.options.items())])
+
+    def __repr__(self) -> str:
+        return f"<Method {self.label}>"
+
+
+@dataclass(frozen=True, eq=False)
+class Built:
+    """A method's policies by name, and what they cost. The cost of a ready-made policy may be unknown."""
+
+    policies: dict[str, Floats]
+    seconds: float | None
+    steps: int | None
+
+
+def policies_of(result: Any, mdp: MDP) -> dict[str, Floats]:
+    """Checked tables by name. A method's only policy has the empty name."""
+    if is_sb3_model(result):
+        return both_policies(result, mdp)
+    if isinstance(result, Frontier):
+        return {name: mdp.as_policy(table) for name, table in frontier_policies(result).items()}
+    return {"": mdp.as_policy(getattr(result, "policy", result))}
+
+
+def resolve(methods: Any, mdp: MDP, shared: Mapping[str, Any]) -> dict[str, Method]:
+    """Methods by label. `shared` holds the options that were given for all of them."""
+    resolved: dict[str, Method] = {}
+    for label, method in _labelled(methods):
+        if not (isinstance(label, str) and label.strip() and label.isprintable()):
+            raise ModelError(f"A method's label must be one line of text, not {label!r}. Pass {{label: method}}.")
+        if label in resolved:
+            raise ModelError(f"Two methods are called {label!r}. Pass a dict of {{label: method}}.")
+        try:
+            resolved[label] = _completed(method, mdp, shared)
+        except ModelError as error:
+            raise ModelError(f"Method {label!r}: {error}") from error
+    if not resolved:
+        raise ModelError("methods must list at least one method.")
+    return resolved
+
+
+def _labelled(methods: Any) -> Iterable[tuple[Any, Method]]:
+    """A list may hold dicts, so that only some of its methods need a label."""
+    for entry in methods if isinstance(methods, Iterable) and not isinstance(methods, str | Mapping) else [methods]:
+        for label, given in entry.items() if isinstance(entry, Mapping) else [(None, entry)]:
+            method = given if isinstance(given, Method) else Method(given)
+            if method.name != SWEEP:
+                yield method.label if label is None else label, method
+                continue
+            for bonus in ENTROPY_BONUSES:
+                options: dict[str, Any] = method.options | {"ent_coef": bonus}
+                member = Method("ppo", **options)
+                yield member.label if label is None else f"{label} ent_coef={bonus}", member
+
+
+def _completed(method: Method, mdp: MDP, shared: Mapping[str, Any]) -> Method:
+    if method.name is None:
+        if callable(method.source):
+            _check_call(method.source, ("env", "timesteps", "seed"), method.options)
+            return method
+        if method.options:
+            raise ModelError("A table or an agent takes no options.")
+        return Method(Built(policies_of(method.source, mdp), None, getattr(method.source, "num_timesteps", None)))
+    name = choice("The name", method.name, NAMES)
+    if name in LEARNERS:
+        require_sb3()
+        return Method(name, **tuned_settings(name) | method.options)
+    if name == "learning":
+        return Method(name, **{"max_gain_loss": shared["max_gain_loss"]} | method.options)
+    planner = PLANNERS[name]
+    options = {option: shared[option] for option in planner.shared} | dict(planner.fixed) | method.options
+    _check_call(planner.build, ("model",), options)
+    return Method(name, **options)
+
+
+def _check_call(function: Any, arguments: tuple[str, ...], options: dict[str, Any]) -> None:
+    try:
+        inspect.signature(function).bind(*arguments, **options)
+    except TypeError as error:
+        raise ModelError(f"It cannot be called with ({', '.join([*arguments, *options])}): {error}.") from None

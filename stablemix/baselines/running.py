@@ -1,0 +1,113 @@
+"""`compare`: turn methods and seeds into jobs, and finish those that are not on disk."""
+
+import warnings
+from contextlib import closing
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+from stablemix.baselines.comparison import Comparison
+from stablemix.baselines.engines import finish
+from stablemix.baselines.jobs import Job, Outcome
+from stablemix.baselines.methods import DEFAULT_LEARNERS, DEFAULT_PLANNERS, resolve
+from stablemix.baselines.store import Store
+from stablemix.errors import ModelError
+from stablemix.files import FilePath
+from stablemix.mdp import as_mdp
+from stablemix.parameters import choice, number, whole
+from stablemix.planning.curve import DELTA
+from stablemix.planning.fast_mixing import DEFAULT_GAIN_LOSS
+from stablemix.planning.request import CRITERIA
+from stablemix.progress import progress_bar
+from stablemix.rollouts.measure import MOST_ROLLOUTS
+from stablemix.rollouts.sb3 import HOW_TO_INSTALL, has_sb3
+
+CACHE = ".stablemix_cache"
+MOST_SEEDS = 10_000
+
+
+class FailedJobs(UserWarning):
+    """Some jobs of a comparison failed. Their rows hold the errors."""
+
+
+def compare(
+    env: Any,
+    methods: Any = None,
+    timesteps: int = 100_000,
+    seeds: int = 5,
+    *,
+    delta: float = DELTA,
+    max_gain_loss: float = DEFAULT_GAIN_LOSS,
+    criterion: str = "slem",
+    rollouts: int = 1_000_000,
+    workers: int | None = None,
+    client: Any = None,
+    cache: FilePath | None = CACHE,
+) -> Comparison:
+    """Run each method on one model, and score every policy exactly.
+
+    Planners are given P and r. Learners get only samples of the same continuing task.
+
+    Args:
+        env: An `MDP`, or an environment with a known model.
+        methods: A list, or a dict by label, of names, `Method`s, policy tables, agents, and functions
+            `(env, timesteps, seed)` that return one. By default, the planners and, if installed, PPO, A2C and DQN.
+        timesteps: The environment steps that each learner may take.
+        seeds: How many times each learner and function runs, with seeds 0, 1, ... Planners run once.
+        delta: For "surrogate" and "stable-lp".
+        max_gain_loss: For "fast-mixing", "softmax", "epsilon-greedy" and "learning".
+        criterion: For "fast-mixing", "softmax", "epsilon-greedy" and the frontier.
+        rollouts: How many measure each policy's rate of decay.
+        workers: How many processes. By default, one for each core. With 1, jobs run in this process.
+        client: A Dask `Client`, to run the jobs on its cluster.
+        cache: The folder that keeps finished jobs, so that a second call resumes. None keeps nothing.
+    """
+    shared = {
+        "delta": number("delta", delta, 0),
+        "max_gain_loss": number("max_gain_loss", max_gain_loss, 0),
+        "criterion": choice("criterion", criterion, CRITERIA),
+    }
+    timesteps, seeds = whole("timesteps", timesteps, 1), whole("seeds", seeds, 1, MOST_SEEDS)
+    rollouts, workers = whole("rollouts", rollouts, 2, MOST_ROLLOUTS), _checked_workers(workers, client)
+    mdp = as_mdp(env)
+    jobs = [
+        Job(label, method, mdp, timesteps, seed, rollouts)
+        for label, method in resolve(default_methods() if methods is None else methods, mdp, shared).items()
+        for seed in (range(seeds) if method.is_seeded else [None])
+    ]
+    outcomes = _outcomes(jobs, Store(cache, mdp), workers, client)
+    settings = {"timesteps": timesteps, "seeds": seeds, "rollouts": rollouts} | shared
+    trace = partial(compare, mdp, ["frontier"], rollouts=rollouts, workers=1, cache=cache)
+    result = Comparison(getattr(getattr(env, "spec", None), "id", None), settings, outcomes, trace)
+    if result.failures:
+        warnings.warn(
+            f"{len(result.failures)} of {len(jobs)} jobs failed. {result.failures[0]}", FailedJobs, stacklevel=2
+        )
+    return result
+
+
+def _checked_workers(workers: int | None, client: Any) -> int | None:
+    if client is not None and not hasattr(client, "scheduler_info"):
+        raise ModelError(f"client must be a Dask Client, such as Client(cluster), not {client!r}.")
+    if client is not None and workers is not None:
+        raise ModelError("workers counts local processes, so it cannot be combined with a Dask cluster.")
+    return None if workers is None else whole("workers", workers, 1)
+
+
+def default_methods() -> tuple[str, ...]:
+    if has_sb3():
+        return DEFAULT_PLANNERS + DEFAULT_LEARNERS
+    warnings.warn(f"PPO, A2C and DQN are left out, as they need Stable-Baselines3. {HOW_TO_INSTALL}", stacklevel=3)
+    return DEFAULT_PLANNERS
+
+
+def _outcomes(jobs: list[Job], store: Store, workers: int | None, client: Any) -> dict[Job, Outcome]:
+    """Only this process writes, so a cluster needs no shared disk."""
+    outcomes = {job: job.so_far for job in (replace(job, so_far=store.load(job)) for job in jobs)}
+    waiting = [job for job in outcomes if job.so_far.scores is None]
+    with progress_bar("Comparing", len(waiting), "job") as bar, closing(finish(waiting, workers, client)) as finished:
+        for job, outcome in finished:
+            store.save(job, outcome)
+            outcomes[job] = outcome
+            bar.update()
+    return outcomes

@@ -1,0 +1,94 @@
+"""Rows gathered over seeds, and those figures as text."""
+
+import math
+import statistics
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+from stablemix.formatting import format_slem, format_steps
+
+Row = dict[str, Any]
+
+HEADER = ("method", "given", "runs", "gain", "SLEM", "bound", "mixing time", "measured rate", "seconds", "steps")
+AVERAGED = ("gain", "slem", "bound", "rate", "seconds", "steps")
+
+
+def mean_interval(values: Sequence[float]) -> tuple[float | None, float | None]:
+    """The mean, and half the width of its 95% Student interval.
+
+    >>> mean_interval([]), mean_interval([2.0]), round(mean_interval([1.0, 2.0, 3.0])[1], 3)
+    ((None, None), (2.0, None), 2.484)
+    """
+    from scipy.special import stdtrit
+
+    if len(values) < 2:
+        return next(iter(values), None), None
+    margin = stdtrit(len(values) - 1, 0.975) * statistics.stdev(values) / math.sqrt(len(values))
+    return statistics.mean(values), float(margin)
+
+
+def name_of(row: Row) -> str:
+    return f"{row['method']} ({row['policy']})" if row["policy"] else row["method"]
+
+
+def by_policy(rows: Iterable[Row]) -> list[list[Row]]:
+    """The rows of each method and policy, without those that failed."""
+    groups = defaultdict(list)
+    for row in rows:
+        if row["error"] is None:
+            groups[row["method"], row["policy"]].append(row)
+    return list(groups.values())
+
+
+def summarise(runs: Sequence[Row]) -> Row:
+    """Means with margins. A mixing time may be infinite, so it has its median and range instead."""
+    summary = {column: runs[0][column] for column in ("method", "policy", "given")} | {"runs": len(runs)}
+    for column in AVERAGED:
+        known = [run[column] for run in runs if run[column] is not None]
+        summary[column], summary[f"{column}_margin"] = mean_interval(known)
+    times = [run["mixing_time"] for run in runs]
+    return summary | {
+        "slem_error": max(run["slem_error"] for run in runs),
+        "rates_resolved": sum(run["rate"] is not None for run in runs),
+        "mixing_time": statistics.median_high(times),
+        "mixing_time_least": min(times),
+        "mixing_time_most": max(times),
+        "mixing_time_is_exact": all(run["mixing_time_is_exact"] for run in runs),
+    }
+
+
+def cells(summary: Row) -> list[str]:
+    """The texts under `HEADER`."""
+    rate = _with_margin(summary, "rate", ".4f")
+    if 0 < summary["rates_resolved"] < summary["runs"]:
+        rate += f" ({summary['rates_resolved']} of {summary['runs']})"
+    return [
+        name_of(summary),
+        summary["given"],
+        str(summary["runs"]),
+        _with_margin(summary, "gain", ".5g"),
+        _modulus(summary, "slem", summary["slem_error"]),
+        _modulus(summary, "bound", 0.0),
+        _mixing_time(summary),
+        rate,
+        "-" if summary["seconds"] is None else f"{summary['seconds']:.2f}",
+        "-" if summary["steps"] is None else f"{summary['steps']:,.0f}",
+    ]
+
+
+def _with_margin(summary: Row, column: str, style: str) -> str:
+    mean, margin = summary[column], summary[f"{column}_margin"]
+    return "-" if mean is None else f"{mean:{style}}" + (f" ± {margin:.2g}" if margin else "")
+
+
+def _modulus(summary: Row, column: str, error: float) -> str:
+    """The margin over seeds, or the numerical error where that is larger."""
+    if (summary[f"{column}_margin"] or 0) > max(error, 1e-9):
+        return _with_margin(summary, column, ".4f")
+    return format_slem(summary[column], error)
+
+
+def _mixing_time(summary: Row) -> str:
+    median, least, most = (format_steps(summary[f"mixing_time{end}"]) for end in ("", "_least", "_most"))
+    return "≥ " * (not summary["mixing_time_is_exact"]) + median + f" ({least} to {most})" * (least != most)
