@@ -52,7 +52,8 @@ def test_the_measurement_exposes_mixing_that_only_the_grid_has():
 
 def test_a_fine_grid_agrees_with_the_real_system():
     room = discretize(gym.make(THERMOSTAT), (100, range(2)), bounds={0: (19, 25)}, samples=200)
-    result = measure_mixing(room, FastMixingAgent(room), rollouts=2000, steps=40, start=(24, 0), seed=0)
+    agent = FastMixingAgent(room, criterion="mixing_time", start=(24, 0))
+    result = measure_mixing(room, agent, rollouts=2000, steps=40, start=(24, 0), seed=0)
     assert np.abs(result.tv - result.exact).max() < 0.12 and result.gain == pytest.approx(result.grid_gain, rel=0.02)
 
 

@@ -52,7 +52,7 @@ def test_an_untried_action_is_not_mistaken_for_a_free_one():
 def test_min_count_leaves_out_a_lucky_rarity():
     rows = [(0, 0, 1, 0)] * 5 + [(0, 1, 100, 0)]
     assert optimal_plan(from_rows(*rows)).gain == 100
-    assert "fewer than 10 tries" in str(optimal_plan(from_rows(*rows)))
+    assert "fewer than 10 tries, most of all on (0, 1)" in str(optimal_plan(from_rows(*rows)))
     assert optimal_plan(from_rows(*rows, min_count=5)).gain == 1
 
 

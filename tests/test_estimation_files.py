@@ -32,6 +32,11 @@ def test_a_log_keeps_its_labels(log, text):
     assert estimate.r.tolist() == [[-1.25, 0], [-3, -4]] and estimate.left_out_pairs == [("new", "fix")]
 
 
+@pytest.mark.parametrize("slip", ["RUN", "run.", "ｒｕｎ"])
+def test_a_slip_in_a_name_is_pointed_out(log, slip):
+    assert f"counted apart: ('run', '{slip}')" in str(estimate_mdp(log(f"{HEADER}{ROWS}new,{slip},1,new\n")))
+
+
 def test_a_column_ends_episodes(log):
     estimate = estimate_mdp(log("state,action,reward,next_state,done\na,go,0,b,False\nb,go,1,goal,TRUE\n"))
     assert estimate.counts.toarray().tolist() == [[0, 1, 0], [1, 0, 0], [0, 0, 0]]

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import textwrap
+import unicodedata
 from collections.abc import Hashable
 from functools import cached_property
 from typing import Any
@@ -91,7 +92,7 @@ class Estimate(MDP):
 
     @cached_property
     def notes(self) -> list[str]:
-        """What was left out, and why."""
+        """What was left out and why, and any names that may be slips."""
         tries, notes = self.tries, []
         for pairs, why in (
             (tries == 0, "never tried"),
@@ -109,6 +110,8 @@ class Estimate(MDP):
             notes.append(
                 f"Steps left out for entering those states: {dropped:,}. The figures assume that this never happens."
             )
+        if alike := _lookalikes(self.states) + _lookalikes(self.actions):
+            notes.append(f"Names that look alike, but are counted apart: {listing(alike)}.")
         return notes
 
     def intervals(
@@ -182,6 +185,16 @@ class Estimate(MDP):
 
     def __repr__(self) -> str:
         return f"Estimate({self.n_states:,} states, {self.n_actions:,} actions, {self.tally.total:,} steps)"
+
+
+def _lookalikes(labels: Labels) -> list[tuple[str, str]]:
+    """Names that differ only in case, width, spacing, hidden characters or a last full stop."""
+    first: dict[str, str] = {}
+    pairs = []
+    for name in (label for label in labels if isinstance(label, str)):
+        folded = "".join(unicodedata.normalize("NFKC", name).casefold().split())
+        pairs.append((first.setdefault("".join(filter(str.isprintable, folded)).rstrip("."), name), name))
+    return [(one, other) for one, other in pairs if one != other]
 
 
 def _stand_ins(tally: Tally, possible: Bools) -> Ints:

@@ -37,6 +37,7 @@ class Intervals:
     Attributes:
         flattery: How far the gain's lower end was moved down, because planning picks the pairs that were lucky.
         thin_share: The share of its time that the policy spends on pairs with fewer than ten tries.
+        thin_pair: The one of those that it uses most, as (state, action), or None.
     """
 
     gain: Interval
@@ -45,21 +46,23 @@ class Intervals:
     level: float
     flattery: float
     thin_share: float
+    thin_pair: tuple[Any, Any] | None
 
     @property
     def notes(self) -> list[str]:
         if self.thin_share < 0.01:
             return []
         return [
-            f"The policy spends {self.thin_share:.0%} of its time on pairs with fewer than {FEW_TRIES} tries, where "
-            "even the intervals may be too narrow. Collect more data, or raise min_count."
+            f"The policy spends {self.thin_share:.0%} of its time on pairs with fewer than {FEW_TRIES} tries, most "
+            f"of all on {self.thin_pair!r}. There even the intervals may be too narrow. Collect more data, or "
+            "raise min_count."
         ]
 
     def to_dict(self) -> dict[str, Any]:
         """Fit for JSON: an infinite mixing time is None."""
         figures = {name: getattr(self, name) for name in ("gain", "slem", "mixing_time")}
         finite = {name: [end if math.isfinite(end) else None for end in ends] for name, ends in figures.items()}
-        return vars(self) | finite | {"notes": self.notes}
+        return vars(self) | finite | {"thin_pair": self.thin_pair and repr(self.thin_pair), "notes": self.notes}
 
     def __str__(self) -> str:
         rows = [
@@ -91,6 +94,8 @@ def policy_intervals(
     ranked, outside = np.sort(drawn, axis=0), int((draws + 1) * (1 - level) / 2 + 1e-9) - 1
     low, high = _with_mirror_image(ranked[outside], ranked[-1 - outside], _figures(believed, *mixing))
     flattery = 0.0 if planner is None else gain_flattery(posterior, planner)
+    thin = np.where(posterior.tally.tries < FEW_TRIES, believed.occupancy, 0)
+    state, action = divmod(int(thin.argmax()), mdp.n_actions)
     conceivable = np.r_[mdp.r[mdp.mask], ranked[:, 0]]
     return Intervals(
         Interval(*np.clip([low[0] - flattery, high[0]], conceivable.min(), conceivable.max()).tolist()),
@@ -98,7 +103,8 @@ def policy_intervals(
         Interval(_steps(low[2]), _steps(high[2])),
         level,
         flattery,
-        float(believed.occupancy[posterior.tally.tries < FEW_TRIES].sum()),
+        float(thin.sum()),
+        (mdp.states[state], mdp.actions[action]) if thin.any() else None,
     )
 
 
