@@ -45,7 +45,7 @@ class Evaluation:
     @cached_property
     def gain_by_state(self) -> Floats:
         """The long-run reward per step from each start."""
-        gains = self.chain.long_run.averages((self.policy * self.mdp.r).sum(axis=1)[self.mdp.analysed])
+        gains = self.chain.averages((self.policy * self.mdp.r).sum(axis=1)[self.mdp.analysed])
         return read_only(self._on_all_states(gains, fill=float(self.chain.initial @ gains)))
 
     @cached_property

@@ -23,7 +23,7 @@ def _bounds(least: float, most: float) -> str:
     return f" of {least:,} or more" if least > -math.inf else ""
 
 
-def whole(name: str, value: Any, least: int, most: float = math.inf) -> int:
+def whole(name: str, value: Any, least: float, most: float = math.inf) -> int:
     """`value` as an int. A float such as 1e6 counts."""
     if not _within(value, least, most) or value != int(value):
         raise ModelError(f"{name} must be a whole number{_bounds(least, most)}, not {value!r}.")

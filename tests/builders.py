@@ -97,3 +97,14 @@ def plain_mixing_time(chain, epsilon=0.25, start=None):
         if np.abs(laws - target).sum(axis=1).max() / 2 <= epsilon:
             return t
         laws = laws @ chain
+
+
+def sparse_mdp(n_states, n_actions, seed):
+    """Two successors a pair, so that the optimum usually leaves some states transient."""
+    rng = np.random.default_rng(seed)
+    chains = [shuffled(random_chain(n_states, 2, rng.integers(10**6)), rng.integers(10**6)) for _ in range(n_actions)]
+    return MDP(chains, rng.random((n_states, n_actions)), layout="ass")
+
+
+def occupancy_of(mdp, policy):
+    return limit_matrix(chain_of(mdp, policy))[0][:, None] * policy

@@ -43,7 +43,7 @@ def test_machine_gain_is_that_of_a_renewal_cycle():
 @pytest.mark.parametrize(
     ("mdp", "state", "action", "law", "reward"),
     [
-        (families.thermostat(5), (3, "off"), "on", {(2, "on"): 0.9, (3, "on"): 0.1}, 1 - 0.5**3 - 0.2 - 0.8),
+        (families.thermostat(5), (3, "off"), "on", {(2, "on"): 0.85, (3, "on"): 0.15}, 1 - 0.5**3 - 0.2 - 0.8),
         (families.thermostat(5), (4, "off"), "off", {(4, "off"): 1}, 0),
         (families.inventory(4, 2, 2, 0.5), 0, "order 2", {2: 0.25, 1: 0.5, 0: 0.25}, 5 - 12 - 4 - 0.1),
         (families.inventory(4, 2, 2, 0.5), 1, "order 0", {1: 0.25, 0: 0.75}, 5 * 0.75 - 0.05),
@@ -61,8 +61,8 @@ def test_single_transitions(mdp, state, action, law, reward):
 
 def test_hot_weather_speeds_warming():
     law, _ = outcome(families.thermostat(5, weathers=5), (1, "off", 4), "off")
-    assert law[2, "off", 4] == pytest.approx(0.95 * 0.75)
-    assert law[1, "off", 2] == pytest.approx(0.05 * 0.1)
+    assert law[2, "off", 4] == pytest.approx(0.925 * 0.75)
+    assert law[1, "off", 2] == pytest.approx(0.075 * 0.1)
 
 
 @pytest.mark.parametrize("family", [families.thermostat, families.machine_replacement, families.inventory])

@@ -118,6 +118,16 @@ def test_gain_agrees_with_the_linear_program(mdp):
     assert optimal_plan(mdp).gain == pytest.approx(lp_gain(mdp), abs=1e-6)
 
 
+@pytest.mark.parametrize("far_reward, gain", [(1, 2 / 3), (0.012, 0.01)])
+def test_a_trap_too_deep_for_floating_point(far_reward, gain):
+    """Action 0 drifts up, so the first policy is all but closed at the far end, whether or not that pays."""
+    n = 1500
+    reward = np.zeros((n, 2))
+    reward[0, 1], reward[-1, 0] = 0.01, far_reward
+    mdp = MDP([birth_death(n, 0.3, 0.1), birth_death(n, 0.0, 1.0)], reward, layout="ass")
+    assert optimal_plan(mdp).gain == pytest.approx(gain)
+
+
 def test_a_huge_penalty_does_not_blur_small_differences():
     mdp = random_mdp(5, 3, 1)
     reward = np.where([0, 0, 1], -1e12, mdp.r * 1e-3)

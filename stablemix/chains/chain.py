@@ -7,6 +7,7 @@ import numpy as np
 
 from stablemix.arrays import Floats, Sparse
 from stablemix.chains import mixing, structure
+from stablemix.chains.iteration import settled_average
 from stablemix.chains.long_run import LongRun
 from stablemix.chains.spectrum import Mode, second_singular_value, slowest_mode
 from stablemix.errors import ModelError
@@ -42,6 +43,11 @@ class Chain:
     @cached_property
     def stationary(self) -> Floats:
         return self.long_run.limit(self.initial)
+
+    def averages(self, reward: Floats) -> Floats:
+        """The long-run average of a reward per state, from each start."""
+        average = settled_average(self.matrix, reward) if self.n > 2000 else None
+        return self.long_run.averages(reward) if average is None else np.full(self.n, average)
 
     @cached_property
     def forward(self) -> Sparse:

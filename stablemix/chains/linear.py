@@ -7,12 +7,12 @@ Solving from the left counts visits, which gives stationary laws; from the right
 
 from collections.abc import Callable
 from functools import cached_property
-from typing import Any, TypeAlias
+from typing import TypeAlias
 
 import numpy as np
 import scipy.sparse as sp
 from scipy.linalg import lapack
-from scipy.sparse.linalg import bicgstab, splu
+from scipy.sparse.linalg import LinearOperator, bicgstab, spilu, splu
 
 from stablemix.arrays import Floats, Ints, Sparse, row_of_entries, with_data
 from stablemix.chains.structure import band_positions, front_widths
@@ -22,7 +22,9 @@ Solve: TypeAlias = Callable[[Floats, bool], Floats]  # (b, left) -> y with A y =
 ALWAYS_DENSE = 130
 DENSE_IF_FULL = 700
 WIDEST_BAND = 250
-KRYLOV_STEPS = 1000
+MOST_ELIMINATION = 2e9  # multiplications
+KRYLOV_STEPS = 500
+NO_EXCHANGES = {"diag_pivot_thresh": 0, "options": {"SymmetricMode": True}}
 
 
 class Pattern:
@@ -56,13 +58,19 @@ class Pattern:
             return "banded"
         width = np.sqrt(np.mean(front_widths(self.graph, self.position) ** 2))
         if width <= min(3 * np.sqrt(self.n), self.n / 10):
-            return "sparse"
+            return "sparse" if self.n * width**2 <= MOST_ELIMINATION else "incomplete"
         return "dense" if self.n <= DENSE_IF_FULL or self.graph.nnz > self.n**2 / 20 else "krylov"
 
-    def give_up_iterating(self) -> None:
-        """Trees and long random cycles look entangled, yet mix slowly and fill in little."""
-        if self.n <= 30_000 or self.off_diagonal.sum() <= 2 * self.n:
+    @property
+    def iterative(self) -> bool:
+        return self.method in ("krylov", "incomplete")
+
+    def escalate(self) -> None:
+        """After an iterative method fails. Trees and long random cycles look entangled, yet fill in little."""
+        if self.n <= 3000 or self.off_diagonal.sum() <= 2 * self.n:
             self.method = "sparse"
+        elif self.method == "krylov":
+            self.method = "incomplete"
 
 
 class Pinned:
@@ -82,7 +90,16 @@ class Pinned:
     @cached_property
     def solve(self) -> Solve:
         """The answers are NaN if the method breaks down."""
-        return {"dense": _dense, "banded": _banded, "sparse": _sparse, "krylov": _krylov}[self.method](self)
+        return {"dense": _dense, "banded": _banded, "sparse": _sparse}.get(self.method, _iterative)(self)
+
+    @cached_property
+    def matrix(self) -> Sparse:
+        return sp.diags_array(self.diagonal, format="csr") - self.sparse_moves()
+
+    @cached_property
+    def roughly_solve(self) -> Solve:
+        """A preconditioner: the diagonal alone, or an LU factorisation without its small entries."""
+        return _incomplete(self) if self.method == "incomplete" else lambda b, left: b / self.diagonal
 
     def visits(self) -> Floats:
         """Visits to each state between two visits to its class's pin. They are proportional to η."""
@@ -127,33 +144,43 @@ def _banded(system: Pinned) -> Solve:
 
 
 def _sparse(system: Pinned) -> Solve:
-    matrix = sp.diags_array(system.diagonal, format="csr") - system.sparse_moves()
     try:
-        factors = splu(matrix.T, permc_spec="COLAMD", diag_pivot_thresh=0, options={"SymmetricMode": True})
+        factors = splu(system.matrix.T, permc_spec="COLAMD", **NO_EXCHANGES)
     except RuntimeError:  # a pivot cancelled to exactly 0
-        return lambda b, left: np.full_like(b, np.nan)
+        return _broken
     return lambda b, left: factors.solve(b, "N" if left else "T")
 
 
-def _krylov(system: Pinned) -> Solve:
-    jumps = with_data(system.pattern.graph, system.moves / system.diagonal[system.pattern.rows])
-    matrix = sp.eye_array(system.pattern.n, format="csr") - jumps
+def _incomplete(system: Pinned) -> Solve:
+    position = system.pattern.band[0]
+    order = np.argsort(position)
+    try:
+        factors = spilu(system.matrix[order][:, order].T, 1e-2, 3, permc_spec="NATURAL", **NO_EXCHANGES)
+    except RuntimeError:
+        return _broken
+    return lambda b, left: factors.solve(b[order], "N" if left else "T")[position]
+
+
+def _broken(b: Floats, left: bool) -> Floats:
+    return np.full_like(b, np.nan)
+
+
+def _iterative(system: Pinned) -> Solve:
+    """BiCGSTAB, judged by its true residual. The start is dense, as it breaks down on a sparse residual."""
 
     def solve(b: Floats, left: bool) -> Floats:
-        return _iterate(matrix.T, b) / system.diagonal if left else _iterate(matrix, b / system.diagonal)
+        size, matrix = np.linalg.norm(b), system.matrix.T if left else system.matrix
+        if size == 0:
+            return np.zeros_like(b)
+        rough = LinearOperator(matrix.shape, lambda v: system.roughly_solve(v, left), dtype=float)
+        y = np.random.default_rng(0).random(len(b)) / np.sqrt(len(b))
+        with np.errstate(all="ignore"):
+            for _ in range(3 * np.isfinite(rough @ b).all()):
+                y, unfinished = bicgstab(matrix, b / size, x0=y, rtol=1e-13, maxiter=KRYLOV_STEPS, M=rough)
+                if np.linalg.norm(b / size - matrix @ y) <= 1e-12 + 1e-14 * np.linalg.norm(y):
+                    return y * size
+                if unfinished > 0:
+                    break
+        return _broken(b, left)
 
     return solve
-
-
-def _iterate(matrix: Any, b: Floats) -> Floats:
-    """BiCGSTAB, judged by its true residual. The start is dense, as it breaks down on a sparse residual."""
-    size = np.linalg.norm(b)
-    if size == 0:
-        return np.zeros_like(b)
-    y = np.random.default_rng(0).random(len(b)) / np.sqrt(len(b))
-    with np.errstate(all="ignore"):
-        for _ in range(3):
-            y = bicgstab(matrix, b / size, x0=y, rtol=1e-13, maxiter=KRYLOV_STEPS)[0]
-            if np.linalg.norm(b / size - matrix @ y) <= 1e-12 + 1e-14 * np.linalg.norm(y):
-                return y * size
-    return np.full_like(b, np.nan)

@@ -34,24 +34,27 @@ class LongRun:
         self.system = Pinned(self.pattern, self.matrix.data, self.blocks.heaviest(np.nan_to_num(np.abs(weight))))
 
     def _solved(self) -> bool:
-        self._visits = np.where(self.blocks.recurrent, self.system.visits(), 0)
-        if self.system.method == "krylov" and not self._polish():
-            self.pattern.give_up_iterating()
+        visits = self.system.visits()
+        if self.pattern.iterative and np.isnan(visits).any():
+            self.pattern.escalate()
             return False
-        return bool(self._visits.max() * LIGHTEST_PIN < 1 and self.system.flaw() < LARGEST_FLAW)
+        self._visits = np.where(self.blocks.recurrent, visits, 0)
+        return bool(np.abs(self._visits).max() * LIGHTEST_PIN < 1 and self.system.flaw() < LARGEST_FLAW)
 
-    def _polish(self) -> bool:
-        """Give an iterative solution relative accuracy in its tiny masses, by sweeps that only add."""
+    @cached_property
+    def _precise_visits(self) -> Floats:
+        """An iterative solution has no digits in its tiny masses. Sweeps that follow the flow restore them."""
         system, visits = self.system, np.maximum(self._visits, 0)
-        inflow = with_data(self.matrix, system.moves).T
+        if self.exact is not None or not self.pattern.iterative:
+            return visits
+        inflow, release = system.matrix.T, system.release * self.blocks.recurrent
         for _ in range(500):
-            visits, before = (system.release + inflow @ visits) / system.diagonal, visits
-            if not np.isfinite(visits).all():
-                break
-            if (np.abs(visits - before) <= 1e-10 * visits).all():
-                self._visits = visits
-                return True
-        return False
+            change = system.roughly_solve(release - inflow @ visits, True)
+            visits = np.where(self.blocks.recurrent, np.maximum(visits + change, 0), 0)
+            if (np.abs(change) <= 1e-10 * visits + 1e-300)[self.blocks.recurrent].all():
+                return visits
+        self._log_visits = self._eliminate()
+        return self._visits
 
     def _eliminate(self) -> Floats:
         """Switch to exact elimination, and return the log of the visits."""
@@ -85,13 +88,13 @@ class LongRun:
     @cached_property
     def class_laws(self) -> Floats:
         """Each recurrent class's stationary law, side by side; 0 in transient states."""
-        return self._visits * self._per_class(1 / self._class_sums(self._visits))
+        return self._precise_visits * self._per_class(1 / self._class_sums(self._precise_visits))
 
     @cached_property
     def log_masses(self) -> Floats:
         """log η up to a constant, for an irreducible chain. It is finite where η itself underflows."""
-        if self._visits.min() > UNDERFLOW:
-            return np.log(self._visits)
+        if self._precise_visits.min() > UNDERFLOW:
+            return np.log(self._precise_visits)
         if self._log_visits is None:
             self._log_visits = self._eliminate()
         known = self._log_visits > -np.inf
@@ -107,7 +110,7 @@ class LongRun:
 
     def averages(self, reward: Floats) -> Floats:
         """The long-run average of a reward per state, by start: g = M g, and g = ηᵀr in each class."""
-        by_class = self._class_sums(self.class_laws * reward)
+        by_class = self._class_sums(self._visits * reward) / self._class_sums(self._visits)
         least, recurrent = by_class.min(), self.blocks.recurrent
         excess = self._per_class(by_class - least)
         if excess.any() and not recurrent.all():

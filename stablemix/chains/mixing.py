@@ -11,6 +11,7 @@ from typing import NamedTuple
 import numpy as np
 
 from stablemix.arrays import Floats, Ints, Sparse
+from stablemix.chains.iteration import after
 from stablemix.errors import ModelError
 from stablemix.progress import progress_bar
 
@@ -153,9 +154,9 @@ def _over_likely_starts(forward: Sparse, target: Floats, epsilon: float) -> Mixi
         best = Mixing(found.steps, int(starts[found.start]))
         if isinstance(best.steps, AtLeast):
             break
-        errors = _after(forward, laws, int(best.steps) - 1) - target[:, None]
+        errors = after(forward, laws, int(best.steps) - 1) - target[:, None]
         signs = np.hstack([np.sign(errors), np.random.default_rng(0).choice([-1.0, 1.0], (n, 4))])
-        scores = np.abs(_after(backward, signs - target @ signs, int(best.steps) - 1))
+        scores = np.abs(after(backward, signs - target @ signs, int(best.steps) - 1))
         ranked = np.r_[scores[:, :-4].argmax(axis=0), np.argsort(-(scores[:, -4:] ** 2).sum(axis=1))[:3]]
         starts = np.array([s for s in dict.fromkeys(ranked.tolist()) if s not in tried], dtype=int)
         tried.update(starts.tolist())
@@ -167,14 +168,8 @@ def _over_likely_starts(forward: Sparse, target: Floats, epsilon: float) -> Mixi
 def _over_all_starts(forward: Sparse, target: Floats, epsilon: float, likely: Mixing) -> Mixing:
     steps, slowest = int(likely.steps), likely.start
     for batch in _batches(len(target)):
-        laws = _after(forward, point_masses(batch, len(target)), steps)
+        laws = after(forward, point_masses(batch, len(target)), steps)
         more = _by_stepping(forward, target, laws, epsilon, math.inf)
         if more.steps:
             steps, slowest = steps + int(more.steps), int(batch[more.start])
     return Mixing(steps, slowest)
-
-
-def _after(matrix: Sparse, vectors: Floats, steps: int) -> Floats:
-    for _ in range(steps):
-        vectors = matrix @ vectors
-    return vectors

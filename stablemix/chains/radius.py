@@ -50,8 +50,7 @@ class Deflated:
 
 def radius(block: Deflated) -> Radius:
     n = block.matrix.shape[0]
-    asymmetry = float(abs(block.matrix - block.matrix.T).sum(axis=1).max())
-    if asymmetry < 1e-9 and block.matrix.nnz <= 3 * n and (found := _tridiagonal(block)):
+    if block.matrix.nnz <= 3 * n and (found := _tridiagonal(block)):
         return found
     if n <= ALWAYS_DENSE:
         return _dense(block.dense())
@@ -64,7 +63,10 @@ def radius(block: Deflated) -> Radius:
 def _tridiagonal(block: Deflated) -> Radius | None:
     """A birth-death chain in any order of states. Bisection needs no gap between its eigenvalues."""
     matrix, position = block.matrix, band_positions(block.matrix)
-    if np.abs(position[row_of_entries(matrix)] - position[matrix.indices]).max() > 1:
+    if (
+        np.abs(position[row_of_entries(matrix)] - position[matrix.indices]).max() > 1
+        or abs(matrix - matrix.T).max() > 1e-9
+    ):
         return None
     order = np.argsort(position)
     ordered = matrix[order][:, order]
@@ -133,20 +135,28 @@ def dominant_pair(
 ) -> tuple[complex, Any, float] | None:
     """(eigenvalue, unit vector, residual) of largest modulus, or None if ARPACK does not converge.
 
-    ARPACK runs on a high power of the operator. That spreads out the moduli, where on the operator itself
-    it settles for whichever eigenvalues stand apart, largest or not.
+    ARPACK runs on a power of the operator. That spreads out the moduli, where on the operator itself it settles
+    for whichever eigenvalues stand apart, largest or not. A low power is trusted only if it converges at once,
+    to a mode that accounts for `rate`, the observed decay of a random vector.
     """
-    n, power, basis = len(start), 41, 24
+    found = _ritz_pair(apply, start, rate, near, power=11, basis=20, restarts=2)
+    if found is not None and abs(found[0]) >= rate * (1 - 1e-3):
+        return found
+    restarts = int(np.clip(ARNOLDI_WORK / (51 * 28 * (cost + 20_000)), 10, 300))
+    return _ritz_pair(apply, start, rate, near, power=51, basis=28, restarts=restarts)
 
+
+def _ritz_pair(
+    apply: Callable[[Any], Any], start: Floats, rate: float, near: complex | None, power: int, basis: int, restarts: int
+) -> tuple[complex, Any, float] | None:
     def powered(vector: Floats) -> Floats:
         for _ in range(power):
-            vector = apply(vector) / rate
-        return vector
+            vector = apply(vector)
+        return vector / max(rate, 1e-5) ** power
 
-    restarts = int(np.clip(ARNOLDI_WORK / (power * basis * (cost + 20_000)), 10, 300))
     try:
-        operator = LinearOperator((n, n), matvec=powered, dtype=float)
-        vectors = eigs(operator, k=4, ncv=basis, v0=start, tol=1e-11, maxiter=restarts)[1]
+        operator = LinearOperator((len(start), len(start)), matvec=powered, dtype=float)
+        vectors = eigs(operator, k=2, ncv=basis, v0=start, tol=1e-10, maxiter=restarts)[1]
     except ArpackError:
         return None
     span = scipy.linalg.orth(np.hstack([vectors.real, vectors.imag]), rcond=1e-9)

@@ -80,7 +80,7 @@ def build_agent(model: Any, options: dict[str, Any], optimal: bool) -> Agent:
         raise ModelError(f"{_flag(poster[0])} is for the poster's method, which has no {_flag(budget[0])}.")
     if budget or (not poster and ("max_gain_loss" in options or options.get("criterion") == "mixing_time")):
         return FastMixingAgent(model, **options)
-    return StableLPAgent(model, **{"delta": DEFAULT_DELTA} | options)
+    return StableLPAgent(model, **dict(options, delta=options.get("delta", DEFAULT_DELTA)))
 
 
 def _flag(option: str) -> str:

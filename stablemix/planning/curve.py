@@ -12,6 +12,7 @@ from stablemix.mdp import MDP, as_mdp
 from stablemix.planning.fast_mixing import DEFAULT_GAIN_LOSS, Tradeoff, checked
 from stablemix.planning.heuristics import epsilon_greedy, softmax, temperatures, tuned_parameter
 from stablemix.planning.optimiser.clock import Clock
+from stablemix.planning.optimiser.space import SMALL
 from stablemix.planning.plan import Plan
 from stablemix.planning.report import FIGURES, figures
 from stablemix.planning.request import Request
@@ -137,7 +138,7 @@ def _heuristic(name: str, tradeoff: Tradeoff, request: Request) -> Plan:
 
     span = temperatures(baseline.advantage) if name == "softmax" else (1e-9, 1.0)
     most = tuned_parameter(lambda parameter: member(parameter).gain >= least_gain, *span, 1e-5)
-    shares = (1, 0.85, 0.7, 0.5, 0.3, 0.1) if optimum.mdp.n_states <= 250 else (1, 0.5)
+    shares = (1, 0.85, 0.7, 0.5, 0.3, 0.1) if optimum.mdp.n_states <= SMALL else (1, 0.5)
     fitting = [result for share in shares if (result := member(most * share)).gain >= least_gain]
     best = min([optimum, *fitting], key=tradeoff.figure)
     return Plan(tradeoff.mdp, {"optimal": optimum, name: best}, name, "finished", request)

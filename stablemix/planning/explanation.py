@@ -11,6 +11,7 @@ import numpy as np
 
 from stablemix.evaluation import Evaluation
 from stablemix.formatting import format_slem, format_table
+from stablemix.planning.modes import is_fixed
 
 NOTICEABLE = 0.005  # a change in probability
 SHOWN = 12
@@ -109,8 +110,4 @@ def slowest_mode(result: Evaluation) -> SlowMode:
         return SlowMode(mode.value, mode.error, None, {}, None)
     angle = abs(cmath.phase(mode.eigenvalue))
     carriers = {mdp.states[s]: float(mode.share[s]) for s in np.argsort(-mode.share)[:4].tolist() if mode.share[s]}
-    # P(·|s, a) v = λ v(s) for every action makes v an eigenvector of every policy's chain.
-    misfit = np.abs((mdp.P @ mode.shape).reshape(mdp.mask.shape) - mode.eigenvalue * mode.shape[:, None])
-    block = result.chain.blocks.of_state == result.chain.blocks.of_state[mode.share.argmax()]
-    fixed = bool((misfit * mdp.mask)[block].max() < 1e-6)
-    return SlowMode(mode.value, mode.error, 2 * math.pi / angle if angle > 1e-6 else None, carriers, fixed)
+    return SlowMode(mode.value, mode.error, 2 * math.pi / angle if angle > 1e-6 else None, carriers, is_fixed(result))

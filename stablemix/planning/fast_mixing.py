@@ -1,11 +1,9 @@
 """Trade-offs in the user's units: the fastest mixing within a budget, or the most gain at a given speed."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import replace
 
-import numpy as np
-
-from stablemix.arrays import Floats
 from stablemix.errors import ModelError, PlanningError
 from stablemix.evaluation import Evaluation
 from stablemix.mdp import MDP
@@ -13,9 +11,11 @@ from stablemix.planning.baseline import Baseline, unconstrained
 from stablemix.planning.constrained import side_constraints, within_limits
 from stablemix.planning.criteria import Bound, MixingTime, Slem
 from stablemix.planning.heuristics import uniform
+from stablemix.planning.modes import is_fixed
 from stablemix.planning.optimiser.clock import Clock
 from stablemix.planning.optimiser.limits import gain_floor
-from stablemix.planning.optimiser.search import Criterion, Search
+from stablemix.planning.optimiser.search import Criterion, Problem, Search, Start
+from stablemix.planning.optimiser.space import SMALL
 from stablemix.planning.optimiser.starts import softened, starts
 from stablemix.planning.plan import Plan
 from stablemix.planning.request import Request
@@ -67,83 +67,94 @@ class Tradeoff:
                 f"min_gain={least_gain:.9g} is out of reach: the best gain is {optimum.gain:.9g}.",
                 self.as_plan(optimum, request, "infeasible"),
             )
-        baseline = self.baseline.within(least_gain and min(least_gain, optimum.gain))
+        least_gain = None if least_gain is None else min(least_gain, optimum.gain)
         ceiling = request.max_slem if request.max_mixing_time is None else request.max_mixing_time
         if ceiling is None:
-            best, history = self._fastest(baseline, least_gain, known)
-        else:
-            best, history = self._under(baseline, ceiling, request), []
-        return self.as_plan(best, request, self.clock.outcome, history)
+            best, history = self._fastest(least_gain, known)
+            return self.as_plan(best, request, self.clock.outcome, history)
+        best = self._under(least_gain, ceiling)
+        if not self._meets(best, ceiling):
+            raise PlanningError(
+                f"No policy with {request.criterion} at most {ceiling:g} was found{' in time' * self.clock.stopped}. "
+                f"The best reached is {self.figure(best):.6g}, with gain {best.gain:.6g}; it is this error's `best`.",
+                self.as_plan(best, request, "infeasible"),
+            )
+        return self.as_plan(best, request, self.clock.outcome)
 
     def as_plan(self, best: Evaluation, request: Request, status: str, history: Sequence[float] = ()) -> Plan:
         stages = {"optimal": self.baseline.optimum, "refined": best}
         chosen = "optimal" if best is self.baseline.optimum else "refined"
         return Plan(self.mdp, stages, chosen, status, request, history=history)
 
-    def _fastest(
-        self, baseline: Baseline, least_gain: float | None, known: Sequence[Evaluation]
-    ) -> tuple[Evaluation, list[float]]:
+    def _fastest(self, least_gain: float | None, known: Sequence[Evaluation]) -> tuple[Evaluation, list[float]]:
         """Minimise the criterion. Then, if more gain would buy next to nothing, win back what is not needed."""
-        search = Search(baseline.problem(self.criterion), self.clock)
-        for result in known:
-            search.offer(result)
-        warm = [softened(result.policy, baseline.allowed) for result in known[-1:]]
-        best = search.run(lambda: self._starts(search, least_gain, warm))
-        figure, optimum = sum(self.criterion.figure(best)), baseline.optimum
+        search = self._search(least_gain, known)
+        best, optimum = search.best, self.baseline.optimum
+        figure = sum(self.criterion.figure(best))
         if isinstance(self.criterion, MixingTime):
-            ceiling, saturated = figure, True
-        else:
-            ceiling = min(figure + FORGONE * min(1 - figure, 0.25), self.figure(optimum))
-            saturated = least_gain is None or search.marginal_return < WORTHWHILE * (1 - figure)
-        if saturated and optimum.gain - best.gain > 1e-9 * abs(optimum.gain):
-            best = self._richest(baseline, ceiling, optimum.gain - best.gain, [best.policy], best)
+            best = self._richest(least_gain, figure, best) if best.gain < optimum.gain else best
+        elif least_gain is None or search.marginal_return < WORTHWHILE * (1 - figure) or self._is_stuck(best):
+            best = self._cheapest(min(figure + FORGONE * min(1 - figure, 0.25), self.figure(optimum)), best)
         return best, [*(step for step in search.history if step > self.figure(best)), self.figure(best)]
 
-    def _under(self, baseline: Baseline, ceiling: float, request: Request) -> Evaluation:
+    def _is_stuck(self, result: Evaluation) -> bool:
+        return isinstance(self.criterion, Slem) and is_fixed(result)
+
+    def _search(self, least_gain: float | None, known: Sequence[Evaluation]) -> Search:
+        search = Search(self.baseline.within(least_gain).problem(self.criterion), self.clock)
+        for result in known:
+            search.offer(result)
+        search.run(lambda: self._starts(search.problem, least_gain, known[-1:]))
+        return search
+
+    def _cheapest(self, goal: float, best: Evaluation) -> Evaluation:
+        """The least budget that still reaches the goal, by bisection. Here the criterion is too flat to be a limit."""
+        optimum, too_little = self.baseline.optimum, 0.0
+        small = optimum.mdp.n_states <= SMALL
+        for attempt in range(10 if small else 3):
+            enough = optimum.gain - best.gain
+            if self.clock.stopped or enough <= 1.05 * too_little + 1e-9 * abs(optimum.gain):
+                break
+            cut = 1.1 if small and not attempt else 2 ** (attempt + 1)
+            budget = math.sqrt(too_little * enough) if too_little else enough / cut
+            search = Search(self.baseline.within(optimum.gain - budget).problem(self.criterion), self.clock, goal)
+            start = [Start(softened(best.policy, search.problem.space.allowed))]
+            found = search.run(start.copy, "Saving gain", math.inf if small else 1)
+            best, too_little = (found, too_little) if search.best_score[1] <= goal else (best, budget)
+        return best
+
+    def _meets(self, result: Evaluation, ceiling: float) -> bool:
+        return sum(self.criterion.figure(result)) <= ceiling
+
+    def _under(self, least_gain: float | None, ceiling: float) -> Evaluation:
         """The most gain with the criterion at most `ceiling`. Failing that, go as fast as possible and come back."""
-        optimum = baseline.optimum
-        if sum(self.criterion.figure(optimum)) <= ceiling:
-            return optimum
-        loss = abs(optimum.gain - Evaluation(optimum.mdp, uniform(baseline.allowed)).gain) / 10 or 1.0
-        best = self._richest(baseline, ceiling, loss, None)
-        if sum(self.criterion.figure(best)) <= ceiling:
+        if self._meets(self.baseline.optimum, ceiling):
+            return self.baseline.optimum
+        best = self._richest(least_gain, ceiling, None)
+        if self._meets(best, ceiling):
             return best
-        search = Search(baseline.problem(self.criterion), self.clock)
-        search.offer(best)
-        least_gain = request.least_gain(optimum.gain)
-        best = search.run(lambda: self._starts(search, least_gain, [softened(best.policy, baseline.allowed)]))
-        if sum(self.criterion.figure(best)) <= ceiling:
-            return self._richest(baseline, ceiling, loss, [best.policy], best)
-        words = {"slem": "SLEM", "bound": "bound", "mixing_time": "mixing time"}[request.criterion]
-        raise PlanningError(
-            f"No policy with a {words} of at most {ceiling:g} was found{' in the time' * self.clock.stopped}. The best "
-            f"reached is {self.figure(best):.6g}, with gain {best.gain:.6g}; it is the `best` of this error.",
-            self.as_plan(best, request, "infeasible"),
-        )
+        best = self._search(least_gain, [best]).best
+        if self._meets(best, ceiling) and not isinstance(self.criterion, MixingTime):
+            best = self._cheapest(ceiling, best)
+        return self._richest(least_gain, ceiling, best) if self._meets(best, ceiling) else best
 
-    def _richest(
-        self,
-        baseline: Baseline,
-        ceiling: float,
-        loss: float,
-        begin: list[Floats] | None,
-        known: Evaluation | None = None,
-    ) -> Evaluation:
-        """Maximise the gain under a ceiling. `loss` is about how much gain is at stake."""
-        unit = 0.2 if isinstance(self.criterion, MixingTime) else float(np.clip(1 - ceiling, 1e-9, 0.2))
-        cost = -baseline.optimum.mdp.r * unit / loss
-        search = Search(baseline.problem(self.criterion, cost=cost, ceiling=ceiling, unit=unit), self.clock)
-        if known is not None:
-            search.offer(known)
-        return search.run(lambda: begin or self._starts(search, baseline.optimum.gain - loss, []), "Saving gain")
+    def _richest(self, least_gain: float | None, ceiling: float, known: Evaluation | None) -> Evaluation:
+        """Maximise the gain with the criterion as a limit, from a policy that meets it or from scratch."""
+        baseline = self.baseline.within(least_gain)
+        optimum, unit = baseline.optimum, 0.2 if ceiling >= 1 else min(1 - ceiling, 0.2)
+        poorer = known or Evaluation(optimum.mdp, uniform(baseline.allowed))
+        at_stake = abs(optimum.gain - poorer.gain) / (1 if known else 10) or 1.0
+        problem = baseline.problem(self.criterion, cost=-optimum.mdp.r * unit / at_stake, ceiling=ceiling, unit=unit)
+        search = Search(problem, self.clock)
+        if known is None:
+            return search.run(lambda: self._starts(problem, optimum.gain - at_stake, []))
+        search.offer(known)
+        return search.run(lambda: [Start(known.policy, sharp=problem.space.is_small)], "Saving gain")
 
-    def _starts(self, search: Search, least_gain: float | None, warm: list[Floats]) -> list[Floats]:
-        problem, optimum = search.problem, self.baseline.optimum
-        if warm and not problem.space.is_small:
-            return warm
+    def _starts(self, problem: Problem, least_gain: float | None, warm: Sequence[Evaluation]) -> list[Start]:
+        optimum = self.baseline.optimum
         budgets = [] if least_gain is None else [gain_floor(optimum.mdp.r, least_gain, optimum.gain)]
-        count = 1 if not problem.space.is_small else 3 - len(warm) if problem.space.n > 10 else 6
-        return warm + starts(problem, self.baseline.advantage, budgets, count, self.seed)
+        return starts(problem, self.baseline.advantage, budgets, self.seed, [result.policy for result in warm])
 
 
 def _baseline(mdp: MDP, request: Request) -> Baseline:

@@ -9,7 +9,7 @@ import numpy as np
 from stablemix.chains import AtLeast, Chain
 from stablemix.evaluation import Evaluation
 from stablemix.formatting import format_slem, format_steps, format_table
-from stablemix.planning.explanation import slowest_mode
+from stablemix.planning.modes import is_fixed
 from stablemix.planning.plan import Plan
 
 FIGURES = ("gain", "loss", "SLEM", "bound", "mixing time")
@@ -112,7 +112,7 @@ def _outcome_notes(plan: Plan) -> list[str]:
         and not Chain(plan.mdp.core.chain(plan.mdp.core.mask.astype(float))).irreducible
     ):
         found.append("Some states are transient under every policy, so the bound is always 1.")
-    if plan.slem > 0 and slowest_mode(plan).fixed:
+    if is_fixed(plan):
         found.append("No choice of action moves the slowest mode, so more gain would not lower the SLEM.")
     return found
 

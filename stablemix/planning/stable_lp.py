@@ -12,9 +12,9 @@ from stablemix.planning.baseline import Baseline, unconstrained
 from stablemix.planning.criteria import Bound, Slem
 from stablemix.planning.optimiser.clock import Clock
 from stablemix.planning.optimiser.limits import Ball
-from stablemix.planning.optimiser.search import Search
+from stablemix.planning.optimiser.search import Problem, Search, Start
 from stablemix.planning.optimiser.space import policy_of
-from stablemix.planning.optimiser.starts import softened, starts
+from stablemix.planning.optimiser.starts import starts, tuned_softmax
 from stablemix.planning.plan import Plan
 from stablemix.planning.request import Request
 from stablemix.planning.routing import with_one_class
@@ -43,7 +43,9 @@ def plan_stable_lp(mdp: MDP, request: Request, time_limit: float | None = None, 
     chosen = "surrogate"
     if request.refine:
         search.offer(stages["surrogate"])
-        stages["refined"] = search.run(lambda: _starts(search, baseline, stages["surrogate"], seed), "Refining")
+        stages["refined"] = search.run(
+            lambda: _starts(search.problem, baseline, stages["surrogate"].policy, seed), "Refining"
+        )
         chosen = next(name for name, stage in stages.items() if stage is stages["refined"])
     return Plan(mdp, stages, chosen, clock.outcome, request, solution.value, solution.gap, search.history)
 
@@ -120,10 +122,8 @@ def _recovered(solution: Solution, search: Search) -> Evaluation:
     return search.feasible(with_one_class(optimum.mdp, policy_of(x, optimum.policy), x.sum(axis=1)))
 
 
-def _starts(search: Search, baseline: Baseline, surrogate: Evaluation, seed: int | None) -> list[Floats]:
-    """π† beside the usual starts. A large model can afford only one start, which lies halfway."""
-    problem = search.problem
-    usual = starts(problem, baseline.advantage, problem.constraints, 3 if problem.space.is_small else 1, seed)
-    if problem.space.is_small:
-        return [softened(surrogate.policy, problem.space.allowed), usual[0], usual[2]]
-    return [(surrogate.policy + usual[0]) / 2]
+def _starts(problem: Problem, baseline: Baseline, surrogate: Floats, seed: int | None) -> list[Start]:
+    """π† beside the usual starts. A large model can afford only one start, which lies halfway to the softmax."""
+    if not problem.space.is_small:
+        surrogate = (surrogate + tuned_softmax(problem, baseline.advantage, problem.constraints)) / 2
+    return starts(problem, baseline.advantage, problem.constraints, seed, [surrogate])

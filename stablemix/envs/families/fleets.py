@@ -10,7 +10,7 @@ from stablemix.parameters import number, whole
 
 
 def thermostat(
-    levels: int = 20, weathers: int = 1, drift: float = 0.9, switch_cost: float = 0.8, power_cost: float = 0.2
+    levels: int = 20, weathers: int = 1, drift: float = 0.85, switch_cost: float = 0.8, power_cost: float = 0.2
 ) -> MDP:
     """A fridge whose compressor is costly to switch.
 

@@ -38,11 +38,11 @@ def log_distance(
 
 def _laws_after(point: Point, steps: int, starts: Floats | None) -> tuple[Floats, powers.Backward]:
     """(Mᵀ)ᵏ starts, and the map from a gradient in it to one in M's entries."""
-    pattern, none = point.space.pattern, np.zeros(point.space.n)
+    pattern, matrix = point.space.pattern, powers.Entries(point.entries, *np.zeros((2, point.space.n)))
     if starts is not None and not powers.squaring_pays(pattern, steps, starts.shape[1]):
-        power = powers.stepped(pattern, point.entries, none, none, starts, [True] * steps)
+        power = powers.stepped(pattern, matrix, starts, [True] * steps)
         return power.size * power.unit, lambda slope: power.backward(power.size * slope)
-    power = powers.squared(pattern, powers.dense(pattern, point.entries, none, none), steps)
+    power = powers.squared(pattern, matrix, steps)
     laws = power.size * (power.unit.T if starts is None else power.unit.T @ starts)
     return laws, lambda slope: power.backward(power.size * (slope.T if starts is None else starts @ slope.T))
 
@@ -92,7 +92,8 @@ class MixingTime:
         if powers.squaring_pays(pattern, steps, 3 * WATCHED):
             return None
         point = path.point
+        deflated = powers.Entries(point.entries, np.ones(pattern.n), point.law)
         signs = np.random.default_rng(len(watched)).choice([-1.0, 1.0], (pattern.n, 2 * WATCHED))
-        spread = powers.stepped(pattern, point.entries, np.ones(pattern.n), point.law, signs, [False] * steps).unit
+        spread = powers.stepped(pattern, deflated, signs, [False] * steps).unit
         watched += [path.result.chain.worst(self.epsilon).start, *np.abs(spread[:, : WATCHED - 1]).argmax(axis=0)]
         return point_masses(np.unique(watched[-3 * WATCHED :]), pattern.n)

@@ -4,11 +4,12 @@ Small matrices are squared repeatedly. Large ones are applied step by step to a 
 """
 
 from collections.abc import Callable
-from typing import NamedTuple, TypeAlias
+from functools import lru_cache
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
-from stablemix.arrays import Floats, with_data
+from stablemix.arrays import Floats, read_only, with_data
 from stablemix.chains.linear import Pattern
 from stablemix.chains.radius import Deflated
 
@@ -18,6 +19,14 @@ MOST_WORK = 2e8  # entries × steps in one evaluation
 MOST_STORED = 4e7  # states × steps
 
 Backward: TypeAlias = Callable[[Floats], Floats]
+
+
+class Entries(NamedTuple):
+    """B = S − a bᵀ, with S given by its entries on a pattern."""
+
+    entries: Floats
+    a: Floats
+    b: Floats
 
 
 class Power(NamedTuple):
@@ -46,20 +55,24 @@ def longest(pattern: Pattern) -> int:
     return int(np.clip(min(MOST_WORK / pattern.graph.nnz, MOST_STORED / pattern.n), 16, 8192))
 
 
-def probes(n: int) -> Floats:
-    """Fixed random vectors Z with E‖B Z‖² = ‖B‖², in the Frobenius norm."""
-    return np.random.default_rng(0).standard_normal((n, PROBES)) / np.sqrt(PROBES)
+@lru_cache(maxsize=2)
+def probes(n: int, seed: int) -> Floats:
+    """Random vectors Z with E‖B Z‖² = ‖B‖², in the Frobenius norm.
+
+    A descent learns to hide modes from the probes that it is given, so each stage should have its own.
+    """
+    return read_only(np.random.default_rng(seed).standard_normal((n, PROBES)) / np.sqrt(PROBES))
 
 
-def dense(pattern: Pattern, entries: Floats, a: Floats, b: Floats) -> Floats:
-    matrix = np.multiply.outer(-a, b)
-    matrix[pattern.rows, pattern.columns] += entries
-    return matrix
+def dense(pattern: Pattern, matrix: Entries) -> Floats:
+    full = np.multiply.outer(-matrix.a, matrix.b)
+    full[pattern.rows, pattern.columns] += matrix.entries
+    return full
 
 
-def squared(pattern: Pattern, matrix: Floats, steps: int) -> Power:
+def squared(pattern: Pattern, matrix: Entries, steps: int) -> Power:
     """Bᵏ by binary powering, rescaled as it goes so that nothing underflows."""
-    power, base_size = _rescaled(matrix.copy())
+    power, base_size = _rescaled(dense(pattern, matrix))
     base, log_size, tape = power, np.log(base_size), []
     for bit in f"{steps:b}"[1:]:
         for by_base in (False, True)[: 1 + int(bit)]:
@@ -79,25 +92,33 @@ def squared(pattern: Pattern, matrix: Floats, steps: int) -> Power:
     return Power(power, float(log_size), backward)
 
 
-def stepped(pattern: Pattern, entries: Floats, a: Floats, b: Floats, vectors: Floats, transposed: list[bool]) -> Power:
-    """B applied to the vectors once for each flag in `transposed`, as Bᵀ where the flag is set."""
-    matrix = with_data(pattern.graph, entries)
-    operator = {False: Deflated(matrix, a, b), True: Deflated(matrix.T, b, a)}
-    inputs, sizes = np.empty((len(transposed), *vectors.shape), dtype=np.float32), []
+def stepped(pattern: Pattern, matrix: Entries, vectors: Floats, transposed: list[bool], momentum: float = 0.0) -> Power:
+    """v(t+1) = B v(t) − momentum · v(t−1), once for each flag in `transposed`, with Bᵀ where the flag is set."""
+    sparse, a, b = with_data(pattern.graph, matrix.entries), matrix.a, matrix.b
+    operator = {False: Deflated(sparse, a, b), True: Deflated(sparse.T, b, a)}
+    inputs, before = np.empty((len(transposed), *vectors.shape), dtype=np.float32), vectors
+    sizes: list[float] = []
     for t, flag in enumerate(transposed):
-        inputs[t] = vectors
-        vectors, size = _rescaled(operator[flag](vectors))
+        inputs[t], later = vectors, operator[flag](vectors)
+        if momentum and t:
+            later -= momentum / sizes[-1] * before
+        before, (vectors, size) = vectors, _rescaled(later)
         sizes.append(size)
 
     def backward(slope: Floats) -> Floats:
-        gradient = np.zeros(len(entries))
+        gradient = np.zeros(len(matrix.entries))
+        carried: Any = 0.0
         for end in range(len(transposed), 0, -STEPS_AT_ONCE):
-            times = range(max(end - STEPS_AT_ONCE, 0), end)
-            lefts, rights = np.empty((2, len(times), *slope.shape), dtype=np.float32)
-            for i, t in reversed(list(enumerate(times))):
+            first = max(end - STEPS_AT_ONCE, 0)
+            lefts, rights = np.empty((2, end - first, *slope.shape), dtype=np.float32)
+            for t in reversed(range(first, end)):
                 slope = slope / sizes[t]
-                lefts[i], rights[i] = (inputs[t], slope) if transposed[t] else (slope, inputs[t])
-                slope = operator[not transposed[t]](slope)
+                lefts[t - first], rights[t - first] = (inputs[t], slope) if transposed[t] else (slope, inputs[t])
+                earlier = operator[not transposed[t]](slope)
+                if momentum:
+                    earlier -= carried
+                    carried = momentum / sizes[t - 1] * slope
+                slope = earlier
             gradient += sampled_product(pattern, _by_state(lefts), _by_state(rights))
         return gradient
 

@@ -5,6 +5,7 @@ The stand-in is the Schatten norm ‖N‖ₚ = (Σ σᵢᵖ)^(1/p). It is convex
 
 from collections.abc import Callable, Iterator
 from functools import partial
+from typing import NamedTuple
 
 import numpy as np
 
@@ -16,17 +17,40 @@ from stablemix.planning.criteria import powers
 from stablemix.planning.optimiser.search import Path, Stage
 from stablemix.planning.optimiser.space import Point, Slope
 
-DENSE_UP_TO = 250
+DENSE_UP_TO = 200
 
 
-def schatten_norm(pattern: Pattern, entries: Floats, q: Floats, p: int) -> tuple[float, Callable[[], Floats]]:
+class Softness(NamedTuple):
+    """The order p. On a large model, `floor` is a value somewhat below the norm, and `seed` picks the probes."""
+
+    p: int
+    floor: float = 0.0
+    seed: int = 0
+
+
+def sharpened(softness: Softness, norm: float, p: int) -> Softness:
+    """The next stage, given the norm now. Singular values under the floor have a weight below e⁻³⁰."""
+    return Softness(p, norm * max(1 - 30 / p, 0), softness.seed + 1)
+
+
+def probed_norm(pattern: Pattern, matrix: powers.Entries, softness: Softness) -> tuple[float, Callable[[], Floats]]:
+    """A soft norm from the growth of random probes under N, Nᵀ, N, ...
+
+    Momentum m = floor² / 4 makes the powers Chebyshev polynomials. A singular value σ = g + m/g then grows by g a
+    step, and k steps separate the largest ones as well as about k²/30 plain steps do.
+    """
+    steps = min(round(np.sqrt(15 * softness.p)) if softness.floor else softness.p // 2, powers.longest(pattern))
+    momentum, flags = softness.floor**2 / 4, [t % 2 == 1 for t in range(steps)]
+    power = powers.stepped(pattern, matrix, powers.probes(pattern.n, softness.seed), flags, momentum)
+    growth = float(np.exp(power.log_size / steps))
+    return growth + momentum / growth, lambda: power.backward(power.unit) * ((growth - momentum / growth) / steps)
+
+
+def soft_norm(pattern: Pattern, entries: Floats, q: Floats, softness: Softness) -> tuple[float, Callable[[], Floats]]:
     """‖S − q qᵀ‖ₚ and its gradient in S's entries: exact on small models, and from random probes on large ones."""
     if pattern.n > DENSE_UP_TO:
-        steps = min(p // 2, powers.longest(pattern), 1024)
-        power = powers.stepped(pattern, entries, q, q, powers.probes(pattern.n), [t % 2 == 1 for t in range(steps)])
-        value = float(np.exp(power.log_size / steps))
-        return value, lambda: power.backward(power.unit) * (value / steps)
-    matrix = powers.dense(pattern, entries, q, q)
+        return probed_norm(pattern, powers.Entries(entries, q, q), softness)
+    matrix, p = powers.dense(pattern, powers.Entries(entries, q, q)), softness.p
     squares, vectors = np.linalg.eigh(matrix.T @ matrix)
     largest = max(squares[-1], 1e-200)
     ratios = np.maximum(squares, 0) / largest
@@ -61,12 +85,12 @@ def dual_matrix(pattern: Pattern, entries: Floats, q: Floats, p: int) -> tuple[f
     return float(np.vdot(left, left)) / nuclear, powers.sampled_product(pattern, left, right) / nuclear
 
 
-def soft_bound(point: Point, p: int) -> tuple[float, Callable[[], Slope]]:
+def soft_bound(point: Point, softness: Softness) -> tuple[float, Callable[[], Slope]]:
     """‖D^(1/2) M D^(-1/2) − √η √ηᵀ‖ₚ, with the policy's own D = diag(η)."""
     pattern, law = point.space.pattern, np.maximum(point.law, 1e-280)
     root = np.sqrt(law)
     ratios = root[pattern.rows] / root[pattern.columns]
-    value, gradient = schatten_norm(pattern, point.entries * ratios, root, p)
+    value, gradient = soft_norm(pattern, point.entries * ratios, root, softness)
 
     def slope() -> Slope:
         # The other singular vectors are orthogonal to √η, so the rank-one term adds nothing.
@@ -85,9 +109,9 @@ class Bound:
         return result.bound, 0.0
 
     def stages(self, path: Path) -> Iterator[Stage]:
-        small = path.problem.space.n <= DENSE_UP_TO
-        for p in (16, 64, 256, 1024, 8192, 65536) if small else (32, 128, 512):
-            smooth = partial(soft_bound, p=p)
-            yield Stage(smooth, 80 if small else 50)
-        for _ in range(0 if path.problem.ceiling is None else 3):
-            yield Stage(smooth, 15)
+        small, softness = path.problem.space.n <= DENSE_UP_TO, Softness(0)
+        orders = (16, 64, 256, 1024, 8192, 65536) if small else (32, 256, 1024, 4096)
+        polish = [(orders[-1], 15)] * (0 if path.problem.ceiling is None else 3)
+        for p, evaluations in [(p, 80 if small else 40) for p in orders] + polish:
+            softness = sharpened(softness, 0 if small or p <= 32 else path.result.bound, p)
+            yield Stage(partial(soft_bound, softness=softness), evaluations)

@@ -9,33 +9,51 @@ from functools import partial
 
 import numpy as np
 
+from stablemix.arrays import Floats, with_data
+from stablemix.chains import Chain
 from stablemix.evaluation import Evaluation
 from stablemix.planning.criteria import powers
+from stablemix.planning.modes import is_fixed
 from stablemix.planning.optimiser.search import Path, Stage
 from stablemix.planning.optimiser.space import Point, Slope
 
 MIXED = 0.15  # ‖Bᵏ‖ at about twice the mixing time
 SMALL = ((1, 80), (1, 80), (2, 100), (4, 100), (8, 100), (32, 100), (256, 60))  # (multiple of k, evaluations)
+SHARP = 5  # the stages that a sharp start skips
 LARGE = ((1, 60), (2, 60), (4, 40))
 
 
-def root_norm(point: Point, steps: int) -> tuple[float, Callable[[], Slope]]:
-    """‖Bᵏ‖^(1/k) in the Frobenius norm: exact on small models, and from random probes on large ones."""
+def root_norm(point: Point, steps: int, u: Floats | None = None, seed: int = 0) -> tuple[float, Callable[[], Slope]]:
+    """‖Bᵏ‖^(1/k) in the Frobenius norm: exact on small models, and from random probes on large ones.
+
+    With `u`, M is first scaled to diag(eᵘ) M diag(e⁻ᵘ).
+    """
     pattern = point.space.pattern
-    deflation = np.ones(pattern.n), np.full(pattern.n, 1 / pattern.n)
+    ratios = 1.0 if u is None else np.exp(u[pattern.rows] - u[pattern.columns])
+    right = np.ones(pattern.n) if u is None else np.exp(u - u.max())
+    matrix = powers.Entries(point.entries * ratios, right, right / (right @ right))
     if powers.squaring_pays(pattern, steps):
-        power = powers.squared(pattern, powers.dense(pattern, point.entries, *deflation), steps)
+        power = powers.squared(pattern, matrix, steps)
     else:
-        power = powers.stepped(pattern, point.entries, *deflation, powers.probes(pattern.n), [False] * steps)
+        power = powers.stepped(pattern, matrix, powers.probes(pattern.n, seed), [False] * steps)
     value = float(np.exp(power.log_size / steps))
-    return value, lambda: point.slope(power.backward(power.unit) * (value / steps))
+    return value, lambda: point.slope(power.backward(power.unit) * ratios * (value / steps))
 
 
-def first_horizon(point: Point) -> int:
-    steps, most = 2, powers.longest(point.space.pattern)
-    while 2 * steps <= most and root_norm(point, steps)[0] ** steps > MIXED:
+def horizon(point: Point, most: int, u: Floats | None = None) -> int:
+    """The first power of 2 at which Bᵏ is small."""
+    steps = 2
+    while 2 * steps <= most and steps * np.log(root_norm(point, steps, u)[0]) > np.log(MIXED):
         steps *= 2
     return steps
+
+
+def scaling(point: Point) -> Floats | None:
+    """u = ½ log η, if the masses span so wide a range that it can matter."""
+    if point.law.min() > 1e-20 * point.law.max():
+        return None
+    chain = Chain(with_data(point.space.pattern.graph, point.entries))
+    return chain.long_run.log_masses / 2 if chain.irreducible else None
 
 
 class Slem:
@@ -43,10 +61,18 @@ class Slem:
         return result.slem, result.slem_error
 
     def stages(self, path: Path) -> Iterator[Stage]:
-        space = path.problem.space
-        first, most = first_horizon(path.point), powers.longest(space.pattern)
-        for factor, evaluations in SMALL if space.is_small else LARGE:
-            smooth = partial(root_norm, steps=min(first * factor, most))
-            yield Stage(smooth, evaluations, judged=space.is_small or factor > 1)
-        for _ in range(0 if path.problem.ceiling is None else 3):
-            yield Stage(smooth, 15)
+        """In a long queue ‖Bᵏ‖ stays near 1 until the far end has drained. Scaling by η shows the SLEM at once."""
+        space, point = path.problem.space, path.point
+        most, u = powers.longest(space.pattern), scaling(point)
+        first = horizon(point, most, u)
+        plain = first if u is None else horizon(point, min(8 * first, most))
+        scaled = plain >= 8 * first or first < most // 2 < plain
+        schedule = (SMALL if space.is_small else LARGE)[SHARP * path.sharp :]
+        polish = [(schedule[-1][0], 15)] * (0 if path.problem.ceiling is None else 3)
+        for seed, (factor, evaluations) in enumerate((*schedule, *polish)):
+            steps, u = min((first if scaled else plain) * factor, most), scaling(path.point) if scaled else None
+            # On an entangled model the eigenvalues crowd a circle, and finding the largest costs as much as a stage.
+            judged = space.pattern.method != "krylov" or factor == schedule[-1][0]
+            yield Stage(partial(root_norm, steps=steps, u=u, seed=seed), evaluations, judged)
+            if judged and not path.problem.cost.any() and is_fixed(path.result):
+                return

@@ -53,7 +53,7 @@ class Ball:
 
     def _offset(self, occupancy: Floats) -> Floats:
         flat = occupancy.ravel()
-        return (flat if self.groups is None else np.bincount(self.groups, flat)) - self.centre.ravel()
+        return (flat if self.groups is None else np.bincount(self.groups, flat, self.centre.size)) - self.centre.ravel()
 
 
 def holds(constraints: Sequence[Constraint], occupancy: Floats) -> bool:

@@ -17,6 +17,7 @@ from stablemix.planning.optimiser.rows import Rows
 from stablemix.planning.optimiser.space import Point, Slope, Smooth, Space, policy_of
 
 RACE = 2  # stages that every start gets, before the best goes on alone
+MARGIN = 2e-4  # how far under a ceiling to aim, until the aim proves true
 NEGLIGIBLE = 1e-6  # probabilities below this are dropped, if that costs nothing
 
 
@@ -30,6 +31,13 @@ class Stage(NamedTuple):
     evaluations: int
     judged: bool = True
     overshoot: Callable[[Point], float] | None = None
+
+
+class Start(NamedTuple):
+    """A `sharp` start skips the smoothest stand-ins, which would draw it into the same basin as the others."""
+
+    policy: Floats
+    sharp: bool = False
 
 
 class Criterion(Protocol):
@@ -59,10 +67,10 @@ class Problem:
 
 
 class Search:
-    """`best` is never worse than the anchor, so the search can be stopped at any time."""
+    """`best` is never worse than the anchor, so the search can be stopped at any time. It ends early at `goal`."""
 
-    def __init__(self, problem: Problem, clock: Clock) -> None:
-        self.problem, self.clock = problem, clock
+    def __init__(self, problem: Problem, clock: Clock, goal: float = -math.inf) -> None:
+        self.problem, self.clock, self.goal = problem, clock, goal
         self.best, self.history = problem.anchor, [problem.criterion.figure(problem.anchor)[0]]
         self.best_score = self.score(problem.anchor, doubt=-1)
         self.leader: Path | None = None
@@ -95,7 +103,7 @@ class Search:
         occupancy = blended(problem.constraints, problem.anchor.occupancy, result.occupancy)
         return problem.space.evaluate(policy_of(occupancy, policy))
 
-    def run(self, starts: Callable[[], list[Floats]], description: str = "Planning") -> Any:
+    def run(self, starts: Callable[[], list[Start]], description: str = "Planning", stages: float = math.inf) -> Any:
         """Race the starts through the first stages, then follow the best one to the end."""
         path = None
         if self.problem.space.has_choice:
@@ -105,9 +113,9 @@ class Search:
                 for path in paths if len(paths) > 1 else []:
                     path.advance(RACE)
                 path = self.leader = min(paths, key=lambda each: each.record)
-                path.advance(math.inf)
+                path.advance(stages)
                 self._tidy()
-        if self.clock.stopped and path is not None:
+        if path is not None:  # it may have been cut short, or have ended on a stage that is not judged
             with np.errstate(all="ignore"):
                 path.judge()
         return self.best
@@ -119,13 +127,16 @@ class Search:
 
 
 class Path:
-    """One start's way through the stages. `result` has the true figures of where it stands."""
+    """One start's way through the stages. `result` has the true figures of where it stands.
 
-    def __init__(self, search: Search, start: Floats) -> None:
-        self.search, self.problem = search, search.problem
-        self.descent = Descent(self.problem.rows.coordinates(start))
+    `record` is its best objective so far, with any excess over the ceiling charged at the going price.
+    """
+
+    def __init__(self, search: Search, start: Start) -> None:
+        self.search, self.problem, self.sharp = search, search.problem, start.sharp
+        self.descent = Descent(self.problem.rows.coordinates(start.policy))
         self.policy = self.problem.rows.policy(self.descent.theta)[0]
-        self.record = (math.inf, math.inf)
+        self.record, self._margin = math.inf, MARGIN
         self._stages, self._result = self.problem.criterion.stages(self), None
 
     @property
@@ -139,15 +150,19 @@ class Path:
         return Point(self.problem.space, self.policy)
 
     def advance(self, stages: float) -> None:
-        while stages > 0 and np.isfinite(self.policy).all() and (stage := next(self._stages, None)):
+        while stages > 0 and self._worth_going_on() and (stage := next(self._stages, None)):
             self._descend(stage)
             if stage.judged:
                 self.judge()
             stages -= 1
 
+    def _worth_going_on(self) -> bool:
+        return bool(np.isfinite(self.policy).all()) and self.search.best_score[1] > self.search.goal
+
     def judge(self) -> None:
         try:
-            self.record = min(self.record, self.search.score(self.result))
+            over, objective = self.search.score(self.result)
+            self.record = min(self.record, objective + (over and over * max(self.descent.multipliers[-1:], default=1)))
             self.search.offer(self.result)
         except PlanningError:  # this policy's chain is beyond the solvers, so it is no candidate
             pass
@@ -177,7 +192,8 @@ class Path:
         over = (
             stage.overshoot(point) if stage.overshoot else sum(problem.criterion.figure(self.result)) - problem.ceiling
         )
-        return stage.smooth(point)[0] - over - 2e-4 * problem.unit
+        self._margin = self._margin / 3 if -2 * MARGIN * problem.unit < over <= 0 else MARGIN
+        return stage.smooth(point)[0] - over - self._margin * problem.unit
 
 
 class _Trial:

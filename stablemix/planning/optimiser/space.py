@@ -7,11 +7,14 @@ from typing import Any, NamedTuple, TypeAlias
 import numpy as np
 import scipy.sparse as sp
 
-from stablemix.arrays import Bools, Floats, Ints, Sparse, peak, row_of_entries
+from stablemix.arrays import Bools, Floats, Ints, Sparse, peak, row_of_entries, with_data
+from stablemix.chains.iteration import settled_bias, settled_law
 from stablemix.chains.linear import Pattern, Pinned
 from stablemix.chains.structure import blocks
 from stablemix.evaluation import Evaluation
 from stablemix.mdp import MDP
+
+SMALL = 250  # states
 
 
 class Space:
@@ -35,7 +38,7 @@ class Space:
         self.pattern = Pattern(sp.csr_array((np.ones(len(edges)), ends), shape=(self.n, self.n)))
         self.to_flow = sp.csr_array((successors.data[used], (entry, choices)), shape=(len(edges), allowed.size))
         self.from_flow = self.to_flow.T.tocsr()
-        self.pin = blocks(self.pattern.graph).heaviest(np.zeros(self.n))
+        self.last_law = blocks(self.pattern.graph).recurrent / self.n  # a guess for the next point
 
     @classmethod
     def of(cls, mdp: MDP, allowed: Bools | None = None) -> "Space":
@@ -44,8 +47,8 @@ class Space:
 
     @property
     def is_small(self) -> bool:
-        """Small enough for several starts, long descents, and true figures after each."""
-        return self.n <= 250
+        """Small enough for several starts and long descents."""
+        return self.n <= SMALL
 
     @property
     def has_choice(self) -> bool:
@@ -53,19 +56,34 @@ class Space:
 
 
 class Point:
-    """A table that uses every allowed choice, with its chain's entries and its long-run law."""
+    """A table that uses every allowed choice, with its chain's entries and its long-run law.
+
+    Where elimination would fill in, the chain usually mixes fast, so plain iteration is tried first.
+    """
 
     def __init__(self, space: Space, policy: Floats) -> None:
         self.space, self.policy = space, policy
         self.entries = space.to_flow @ (space.share[:, None] * policy).ravel()
-        for _ in range(4):
-            self.system = Pinned(space.pattern, self.entries, space.pin)
-            visits = self.system.visits()
-            if 0 <= np.abs(visits).max() < 100 or np.isnan(visits).all():
-                break
-            space.pin = peak(np.nan_to_num(np.abs(visits)))
-        self.law = np.maximum(visits, 0) / visits.sum()
+        self.matrix = with_data(space.pattern.graph, self.entries) if space.pattern.method == "krylov" else None
+        law = None if self.matrix is None else settled_law(self.matrix.T, space.last_law + 1e-9 / space.n, 1e-12)
+        self.law = self._solved_law() if law is None else law
+        if np.isfinite(self.law).all():
+            space.last_law = self.law
         self.mass = (self.law[space.owner] * space.share)[:, None]
+
+    @cached_property
+    def system(self) -> Pinned:
+        return Pinned(self.space.pattern, self.entries, peak(self.space.last_law))
+
+    def _solved_law(self) -> Floats:
+        """A light pin spoils the conditioning, but even a poor solution points to a heavier one."""
+        visits = self.system.visits()
+        for _ in range(3):
+            if np.abs(visits).max() < 100 or np.isnan(visits).all():
+                break
+            self.system = Pinned(self.space.pattern, self.entries, peak(np.nan_to_num(np.abs(visits))))
+            visits = self.system.visits()
+        return np.maximum(visits, 0) / visits.sum()
 
     @cached_property
     def occupancy(self) -> Floats:
@@ -85,8 +103,11 @@ class Point:
         space = self.space
         per_state = np.bincount(space.owner, space.share * np.einsum("ja,ja->j", self.policy, cost), space.n)
         surplus = per_state - self.law @ per_state
-        surplus[self.system.pins] = 0
-        return cost + (space.successors @ self.system.solve(surplus, False)).reshape(cost.shape)
+        bias = None if self.matrix is None else settled_bias(self.matrix, surplus, surplus, 1e-7 * np.ptp(surplus))
+        if bias is None:
+            surplus[self.system.pins] = 0
+            bias = self.system.solve(surplus, False)
+        return cost + (space.successors @ bias).reshape(cost.shape)
 
 
 class Slope(NamedTuple):

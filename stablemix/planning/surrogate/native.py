@@ -7,19 +7,19 @@ from typing import Any
 import numpy as np
 
 from stablemix.arrays import Floats
-from stablemix.planning.criteria.singular import DENSE_UP_TO, dual_matrix, schatten_norm
+from stablemix.planning.criteria.singular import DENSE_UP_TO, Softness, dual_matrix, sharpened, soft_norm
 from stablemix.planning.optimiser.clock import Clock
 from stablemix.planning.optimiser.limits import Ball, Constraint, gain_floor
 from stablemix.planning.optimiser.rows import Rows
-from stablemix.planning.optimiser.search import Path, Problem, Search, Stage
+from stablemix.planning.optimiser.search import Path, Problem, Search, Stage, Start
 from stablemix.planning.optimiser.space import Point, Slope
-from stablemix.planning.optimiser.starts import starts
+from stablemix.planning.optimiser.starts import tuned_softmax
 from stablemix.planning.surrogate.program import Program, Solution
 
 CLOSE_ENOUGH = 5e-4  # of the weight
 BARRIER = 4.0  # divided by p, it is what the barrier can cost
 SMALL = ((8, 30), (32, 50), (128, 70), (512, 90), (2048, 120), (8192, 150), (65536, 150))  # (p, evaluations)
-LARGE = ((16, 40), (64, 40), (256, 40))
+LARGE = ((8, 30), (32, 50), (128, 70), (512, 90), (2048, 120), (8192, 150))
 
 
 def solve_natively(program: Program, advantage: Floats, clock: Clock) -> Solution:
@@ -30,7 +30,7 @@ def solve_natively(program: Program, advantage: Floats, clock: Clock) -> Solutio
     criterion, anchor = Penalty(program), space.evaluate(program.per_choice(optimum.policy))
     problem = Problem(space, Rows(space.allowed), criterion, -program.reward / program.weight, constraints, anchor)
     search = Search(problem, clock)
-    best = search.run(lambda: starts(problem, program.per_choice(advantage), constraints, 1, 0), "Surrogate")
+    best = search.run(lambda: [Start(tuned_softmax(problem, program.per_choice(advantage), constraints))], "Surrogate")
     gap = program.weight * max(search.best_score[1] - criterion.floor, 0) if space.has_choice else 0.0
     return Solution(program.x(best.occupancy), -program.weight * search.best_score[1], gap)
 
@@ -45,26 +45,30 @@ class Penalty:
         return self.program.penalty(result.occupancy), 0.0
 
     def stages(self, path: Path) -> Iterator[Stage]:
-        small = self.program.space.n <= DENSE_UP_TO
-        for p, evaluations in SMALL if small or self.program.norm == "frobenius" else LARGE:
-            last = p == LARGE[-1][0]
-            yield Stage(partial(self.smooth, p=p), evaluations, judged=small or last or self.program.norm != "spectral")
-            if small or last or self.program.norm == "frobenius":
+        program, softness = self.program, Softness(0)
+        exact = program.space.n <= DENSE_UP_TO or program.norm == "frobenius"
+        schedule = SMALL if exact else LARGE
+        for p, evaluations in schedule:
+            norm = 0 if exact or p <= 32 else self.soft_norm(path.point.occupancy, softness)[0]
+            softness, last = sharpened(softness, norm, p), p == schedule[-1][0]
+            yield Stage(partial(self.smooth, softness=softness), evaluations, judged=exact or last)
+            if exact or last:
                 self.floor = max(self.floor, self.lower_bound(path, p))
                 if path.search.best_score[1] - self.floor < CLOSE_ENOUGH:
                     return
 
-    def smooth(self, point: Point, p: int) -> tuple[float, Callable[[], Slope]]:
+    def smooth(self, point: Point, softness: Softness) -> tuple[float, Callable[[], Slope]]:
         """The soft norm, and a logarithmic barrier. Without it a state's mass can vanish, and its gradient too."""
         x = np.where(point.space.allowed, point.occupancy + 1e-12, 1)
-        barrier = BARRIER / p / point.space.allowed.sum()
-        value, gradient = self.soft_norm(self.program.weighted_flow(point.occupancy), p)
+        barrier = BARRIER / softness.p / point.space.allowed.sum()
+        value, gradient = self.soft_norm(point.occupancy, softness)
         return value - barrier * np.log(x).sum(), lambda: Slope(0.0, self.to_occupancy(gradient()) - barrier / x)
 
-    def soft_norm(self, entries: Floats, p: int) -> tuple[float, Callable[[], Floats]]:
+    def soft_norm(self, occupancy: Floats, softness: Softness) -> tuple[float, Callable[[], Floats]]:
+        entries = self.program.weighted_flow(occupancy)
         if self.program.norm == "spectral":
-            return schatten_norm(self.program.space.pattern, entries, self.program.q, p)
-        value = float(np.sqrt(max(float(entries @ entries) - 1, 0) + 1 / p**2))
+            return soft_norm(self.program.space.pattern, entries, self.program.q, softness)
+        value = float(np.hypot(self.program.penalty(occupancy), 1 / softness.p))
         return value, lambda: entries / value
 
     def to_occupancy(self, gradient: Floats) -> Floats:

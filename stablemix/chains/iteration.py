@@ -1,0 +1,64 @@
+"""Plain iteration with M. On a chain that mixes fast nothing is quicker; on others it gives up early."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from stablemix.arrays import Floats
+
+ROUND = 8  # steps between checks
+MOST_ROUNDS = 100
+
+
+def settled(advance: Callable[[Floats], tuple[Floats, float]], vector: Floats, tolerance: float) -> Floats | None:
+    """Repeat `advance`, which gives the next vector and its error. None once the errors fall too slowly."""
+    errors = []
+    for done in range(MOST_ROUNDS):
+        vector, error = advance(vector)
+        if error <= tolerance:
+            return vector
+        errors.append(error)
+        if done >= 3 and not error * min(error / errors[-3], 1) ** ((MOST_ROUNDS - done) / 2) <= tolerance:
+            break
+    return None
+
+
+def after(matrix: Any, vectors: Floats, steps: int) -> Floats:
+    for _ in range(steps):
+        vectors = matrix @ vectors
+    return vectors
+
+
+def settled_law(forward: Any, start: Floats, tolerance: float) -> Floats | None:
+    """η, by stepping a law with `forward` = Mᵀ until it moves by less than `tolerance` in all."""
+
+    def advance(law: Floats) -> tuple[Floats, float]:
+        before = after(forward, law, ROUND - 1)
+        law = forward @ before
+        return law / law.sum(), float(np.abs(law - before).sum())
+
+    return settled(advance, start / start.sum(), tolerance)
+
+
+def settled_average(matrix: Any, reward: Floats) -> float | None:
+    """The long-run average of a reward, if it is the same from every start. It lies between the extremes of Mᵗ r."""
+
+    def advance(values: Floats) -> tuple[Floats, float]:
+        values = after(matrix, values, ROUND)
+        return values, float(np.ptp(values) / max(np.abs(values).max(), 1e-300))
+
+    values = settled(advance, reward, 2e-13)
+    return None if values is None else float(values.min() + values.max()) / 2
+
+
+def settled_bias(matrix: Any, surplus: Floats, bias: Floats, tolerance: float) -> Floats | None:
+    """h with h − M h = surplus − g, for the constant g that makes this solvable."""
+
+    def advance(bias: Floats) -> tuple[Floats, float]:
+        for _ in range(ROUND):
+            bias, before = matrix @ bias, bias
+            bias += surplus
+        return bias - bias[0], float(np.ptp(bias - before))
+
+    return settled(advance, bias, tolerance)
