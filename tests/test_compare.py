@@ -156,10 +156,10 @@ def test_the_report_stands_alone_and_its_labels_stay_text(tmp_path):
     result.to_html("report.html")
     page = Page(tmp_path / "report.html")
     assert not {"script", "img", "b", "link"} & set(page.tags)
-    assert page.tags.count("svg") == 3  # the frontier and two decays
+    assert page.tags.count("svg") == 4  # the frontier twice, and two decays
     assert all(link.startswith("#") for link in page.links)
     assert page.texts.count(HOSTILE) == 3  # the heading, the table and a caption
-    assert page.texts.count("_<b>$x$") == 3  # the table, the legend and a caption
+    assert page.texts.count("_<b>$x$") == 4  # the table, two legends and a caption
     assert "frontier" in page.texts
 
 

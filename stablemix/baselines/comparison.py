@@ -113,11 +113,11 @@ class Comparison:
 
         _write_text(path, render_report(self, *report_drawings(self)))
 
-    def plot(self, ax: Any = None, criterion: str | None = None) -> Any:
+    def plot(self, ax: Any = None, criterion: str | None = None, close_up: bool = False) -> Any:
         """Draw every row's gain against its mixing, with the frontier, and return the axes."""
         from stablemix.plots.comparison import plot_comparison
 
-        return plot_comparison(self, ax, criterion)
+        return plot_comparison(self, ax, criterion, close_up)
 
 
 def _rows(job: Job, outcome: Outcome) -> Iterator[Row]:

@@ -15,7 +15,7 @@ from stablemix.planning import Frontier
 from stablemix.rollouts.sb3 import is_sb3_model, require_sb3
 
 SWEEP = "ppo-entropy"
-ENTROPY_BONUSES = (0.0, 0.03, 0.1, 0.3, 1.0)
+ENTROPY_BONUSES = (0.0, 0.1, 0.3, 1.0)  # around the tuned one, which "ppo" has
 NAMES = (*PLANNERS, *LEARNERS, SWEEP, "learning")
 DEFAULT_PLANNERS = ("optimal", "surrogate", "stable-lp", "fast-mixing", "softmax", "epsilon-greedy", "uniform")
 DEFAULT_LEARNERS = ("ppo", SWEEP, "a2c", "dqn")

@@ -12,6 +12,7 @@ Row = dict[str, Any]
 
 HEADER = ("method", "given", "runs", "gain", "SLEM", "bound", "mixing time", "measured rate", "seconds", "steps")
 AVERAGED = ("gain", "slem", "bound", "rate", "seconds", "steps")
+ROUNDING = 1e-12  # seeds that differ by less have found the same policy
 
 
 def mean_interval(values: Sequence[float]) -> tuple[float | None, float | None]:
@@ -79,12 +80,14 @@ def cells(summary: Row) -> list[str]:
 
 def _with_margin(summary: Row, column: str, style: str) -> str:
     mean, margin = summary[column], summary[f"{column}_margin"]
-    return "-" if mean is None else f"{mean:{style}}" + (f" ± {margin:.2g}" if margin else "")
+    if mean is None:
+        return "-"
+    return f"{mean:{style}}" + (f" ± {margin:.2g}" if (margin or 0) > ROUNDING * abs(mean) else "")
 
 
 def _modulus(summary: Row, column: str, error: float) -> str:
     """The margin over seeds, or the numerical error where that is larger."""
-    if (summary[f"{column}_margin"] or 0) > max(error, 1e-9):
+    if (summary[f"{column}_margin"] or 0) > max(error, ROUNDING):
         return _with_margin(summary, column, ".4f")
     return format_slem(summary[column], error)
 
