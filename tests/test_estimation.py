@@ -122,6 +122,12 @@ def test_intervals_cover_a_policy_that_was_planned_on_the_same_data():
     assert np.mean(hits, axis=0).min() >= 0.9
 
 
+def test_intervals_cover_a_slem_that_any_noise_would_raise():
+    mdp = families.machine_replacement(12)
+    best = FastMixingAgent(mdp).plan
+    assert sum(best.slem in sampled(mdp, 100, seed).intervals(best, tuned=False).slem for seed in range(20)) >= 18
+
+
 def test_the_gain_allows_for_picking_lucky_actions():
     """Every policy earns exactly 1 here, so all that a plan believes beyond that is noise."""
     mdp, hits = families.garnet(15, 4, 8).replace(r=np.ones((15, 4))), {True: 0, False: 0}

@@ -18,6 +18,7 @@ from stablemix.progress import progress_bar
 SMALL = 300  # states
 REPLANS = 8
 FEW_TRIES = 10
+GAP_STRETCH = 1.5  # found by simulation, with policies that are best for the true model
 Planner = Callable[[MDP], Floats]
 
 
@@ -122,10 +123,12 @@ def _with_mirror_image(low: Floats, high: Floats, believed: Floats) -> tuple[Flo
     """Widen [low, high] to hold its reflection in the believed value.
 
     Noise that moves a figure one way from the estimate to a draw may have moved it the same way from the truth to
-    the estimate. For a tuned policy it moves it back instead, and the data cannot tell the two apart.
+    the estimate. For a tuned policy it moves it back instead, and the data cannot tell the two apart. Where
+    eigenvalues meet, the first noise shrinks the gap more than the second, so that reflection is stretched.
     """
     with np.errstate(invalid="ignore"):
-        mirrored = np.where(np.isfinite(believed), 2 * believed - [high, low], [low, high])
+        reflected = [2 * believed - high, believed + (believed - low) * [1, GAP_STRETCH, 1]]
+    mirrored = np.where(np.isfinite(believed), reflected, [low, high])
     return np.minimum(low, np.where(np.isfinite(high), mirrored[0], low)), np.maximum(high, mirrored[1])
 
 
