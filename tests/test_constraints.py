@@ -106,11 +106,11 @@ def test_limits_in_labels():
     mdp = families.thermostat(12)
     limits = [
         Limit(actions=["on"], at_most=0.6, name="duty"),
-        Limit(lambda state, _: state[0] >= 8, at_most=0.01, name="too warm"),
+        Limit(lambda state, _: state[0] >= 7, at_most=0.01, name="too warm"),
     ]
     plan = FastMixingAgent(mdp, limits=limits, max_slem=0.9).plan
     assert plan.slem <= 0.9
-    assert plan.stationary[[state[0] >= 8 for state in mdp.states]].sum() == pytest.approx(plan.limit_values[1])
+    assert plan.stationary[[state[0] >= 7 for state in mdp.states]].sum() == pytest.approx(plan.limit_values[1])
     assert plan.limit_values[1] <= 0.01 + 1e-9
     assert "too warm" in plan.binding
     assert "duty" not in plan.binding

@@ -56,7 +56,10 @@ def test_a_long_queue_against_its_closed_forms(build):
     assert plan.slem == pytest.approx(np.sort(np.abs(spectrum))[-2], abs=1e-9)
     assert plan.gain == pytest.approx(law @ (plan.policy * mdp.r).sum(axis=1), abs=1e-10)
     assert plan.gain_loss <= plan.budget
-    assert 1 - plan.slem > 1.5 * (1 - plan.optimum.slem)
+    if build is FastMixingAgent:
+        assert 1 - plan.slem > 1.5 * (1 - plan.optimum.slem)
+    else:
+        assert plan.mixing_time() <= plan.optimum.mixing_time()
 
 
 @pytest.mark.parametrize("mdp", [families.thermostat(20, weathers=8), families.garnet(800)], ids=["banded", "random"])

@@ -1,4 +1,4 @@
-"""Plans made on an estimate or a grid, whose reports say how the real system may differ."""
+"""Plans made on an estimate, whose reports say what to expect of the real system."""
 
 from functools import cached_property, wraps
 from typing import Any
@@ -24,28 +24,21 @@ class EstimatedPlan(Plan):
 
     def __str__(self) -> str:
         return (
-            f"{self.mdp}\n\nOn the estimate, which flatters a plan that was tuned to it:\n{super().__str__()}\n\n"
+            f"{self.mdp}\n\nOn the estimate:\n{super().__str__()}\n\n"
             f"In the real system, allowing for that, expect of the policy returned:\n{self.intervals}"
         )
-
-
-class GridPlan(Plan):
-    @property
-    def notes(self) -> list[str]:
-        caveat = "These are a grid's figures, and a grid adds noise of its own. measure_mixing gives the real ones."
-        return [*super().notes, caveat]
 
 
 def qualified(plan: Plan, model: Any = None) -> Plan:
     """The plan as the kind that its model calls for. `model` restores what a loaded plan has forgotten."""
     mdp = model if isinstance(model, Estimate | GridModel) else plan.mdp
-    kind = EstimatedPlan if isinstance(mdp, Estimate) else GridPlan if isinstance(mdp, GridModel) else Plan
+    kind = EstimatedPlan if isinstance(mdp, Estimate) else Plan
     if mdp is plan.mdp and isinstance(plan, kind):
         return plan
     if mdp.mask.shape != plan.mdp.mask.shape:
         raise ModelError(f"The plan was made on {plan.mdp!r}, which does not fit {mdp!r}.")
     twin = kind.__new__(kind)
-    vars(twin).update(vars(plan), mdp=mdp)
+    vars(twin).update(vars(plan), mdp=mdp, caveat=mdp.caveat)
     return twin
 
 

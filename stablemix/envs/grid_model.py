@@ -29,6 +29,8 @@ class GridModel(MDP):
     env: gym.Env | None
     set_state: SetState | None
 
+    caveat = "These are a grid's figures, and a grid adds noise of its own. measure_mixing gives the real ones."
+
     def __init__(
         self,
         mdp: MDP,

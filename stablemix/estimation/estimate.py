@@ -39,6 +39,8 @@ class Estimate(MDP):
     possible: Bools
     min_count: int
 
+    caveat = "These figures are exact on an estimate, and flatter a plan tuned to it. Its intervals allow for that."
+
     def __init__(
         self, tally: Tally, states: Labels, actions: Labels, min_count: int = 1, possible: Bools | None = None
     ) -> None:

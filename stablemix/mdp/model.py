@@ -54,6 +54,7 @@ class MDP:
     states: Labels
     actions: Labels
     reachable_only: bool
+    caveat = ""  # a model that only approximates a real system says so here, and its plans repeat it
 
     def __init__(
         self,

@@ -42,11 +42,12 @@ class Plan(Evaluation):
         surrogate_value: float | None = None,
         surrogate_gap: float | None = None,
         history: Sequence[float] = (),
+        caveat: str = "",
     ) -> None:
         self.stages = {name: result.on(mdp) for name, result in stages.items()}
         super().__init__(mdp, self.stages[stage].policy, self.stages[stage].chain)
         self.stage, self.status, self.request, self.history = stage, status, request, tuple(history)
-        self.surrogate_value, self.surrogate_gap = surrogate_value, surrogate_gap
+        self.surrogate_value, self.surrogate_gap, self.caveat = surrogate_value, surrogate_gap, caveat or mdp.caveat
 
     @property
     def optimum(self) -> Evaluation:

@@ -64,7 +64,7 @@ def _poster(plan: Plan) -> list[str]:
     if bounds is None or sides is None:
         return []
     request, lost = plan.request, plan.optimum.gain - plan.stages["surrogate"].gain
-    gap = "" if plan.surrogate_gap is None else f", proven within {plan.surrogate_gap:.1g} of its optimum"
+    gap = "" if plan.surrogate_gap is None else f", at most {plan.surrogate_gap:.2g} below its optimum"
     left, right = ("unknown" if side is None else f"{side:.4g}" for side in sides)
     verdict = {True: "holds", False: "fails", None: "is undecided"}[sides.holds]
     return [

@@ -37,7 +37,7 @@ def plan_stable_lp(mdp: MDP, request: Request, time_limit: float | None = None, 
         stages = dict.fromkeys(["optimal", "surrogate", "refined"][: 2 + request.refine], optimum)
         return Plan(mdp, stages, "optimal", "finished", request, _at_optimum(program).value, 0.0)
     with clock.share(0.4 if request.refine else 1) as part:
-        solution = _solve(program, baseline, request.solver, part)
+        solution = _solve(program, baseline, request, part)
     search = _refinement(baseline.within(least_gain), program, request.criterion, clock)
     stages = {"optimal": optimum, "surrogate": _recovered(solution, search)}
     chosen = "surrogate"
@@ -88,14 +88,14 @@ def _at_optimum(program: Program) -> Solution:
     return Solution(program.optimum.occupancy, program.value(anchor.occupancy), None)
 
 
-def _solve(program: Program, baseline: Baseline, solver: str | None, clock: Clock) -> Solution:
-    if solver is None:
-        return solve_natively(program, baseline.advantage, clock)
+def _solve(program: Program, baseline: Baseline, request: Request, clock: Clock) -> Solution:
+    if request.solver is None:
+        return solve_natively(program, baseline.advantage, clock, rough=request.refine)
     from stablemix.planning.surrogate.conic import solve_conic
 
     with clock.working("Surrogate"):
         clock.tick()
-        return solve_conic(program, solver, clock)
+        return solve_conic(program, request.solver, clock)
     return _at_optimum(program)
 
 

@@ -9,9 +9,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from stablemix.arrays import Floats, with_data
+from stablemix.arrays import Floats
 from stablemix.chains.linear import Pattern
-from stablemix.chains.radius import Deflated
 from stablemix.evaluation import Evaluation
 from stablemix.planning.criteria import powers
 from stablemix.planning.optimiser.search import Path, Stage
@@ -70,19 +69,12 @@ def dual_matrix(pattern: Pattern, entries: Floats, q: Floats, p: int) -> tuple[f
 
     Y's singular values sum to at most 1, so ⟨Y, ·⟩ is a lower bound on the spectral norm of every matrix.
     """
-    operator = Deflated(with_data(pattern.graph, entries), q, q)
-    if pattern.n <= 2500:
-        matrix = operator.dense()
-        squares, vectors = np.linalg.eigh(matrix.T @ matrix)
-        weights = (np.maximum(squares, 0) / max(squares[-1], 1e-200)) ** (p / 4 - 0.5)
-        right = (vectors * weights)[:, weights >= 1e-6 * weights[-1]]
-    else:
-        right, mirrored = np.random.default_rng(1).standard_normal((pattern.n, 64)), operator.transposed()
-        for _ in range(min(p // 2, powers.longest(pattern)) // 2):
-            right = mirrored(operator(right / np.linalg.norm(right)))
-    left = operator(right)
+    matrix = powers.dense(pattern, powers.Entries(entries, q, q))
+    squares, vectors = np.linalg.eigh(matrix.T @ matrix)
+    right = vectors * (np.maximum(squares, 0) / max(squares[-1], 1e-200)) ** (p / 4 - 0.5)
+    left = matrix @ right
     nuclear = max(float(np.linalg.norm(left, axis=0) @ np.linalg.norm(right, axis=0)), 1e-200)
-    return float(np.vdot(left, left)) / nuclear, powers.sampled_product(pattern, left, right) / nuclear
+    return float(np.vdot(left, left)) / nuclear, (left @ right.T)[pattern.rows, pattern.columns] / nuclear
 
 
 def soft_bound(point: Point, softness: Softness) -> tuple[float, Callable[[], Slope]]:

@@ -85,6 +85,9 @@ class Descent:
         self.theta, self.curvature = theta, Curvature(len(theta))
         self.multipliers = np.zeros(0)
 
+    def forget(self) -> None:
+        self.curvature = Curvature(len(self.theta))
+
     def run(self, at: Callable[[Floats], Trial], evaluations: int, tolerance: float) -> Trial:
         """Step until the evaluations are spent, or a few steps in a row promise less than `tolerance`."""
         here, idle = at(self.theta), 0
@@ -97,7 +100,7 @@ class Descent:
                 self.curvature.learn(there.theta - here.theta, change)
                 here, self.theta = there, there.theta
             elif self.curvature.count and promise >= tolerance:
-                self.curvature = Curvature(len(self.theta))
+                self.forget()
             else:
                 break
         return here

@@ -12,34 +12,46 @@ from stablemix.planning.optimiser.clock import Clock
 from stablemix.planning.optimiser.limits import Ball, Constraint, gain_floor
 from stablemix.planning.optimiser.rows import Rows
 from stablemix.planning.optimiser.search import Path, Problem, Search, Stage, Start
-from stablemix.planning.optimiser.space import Point, Slope
+from stablemix.planning.optimiser.space import Point, Slope, policy_of
 from stablemix.planning.optimiser.starts import tuned_softmax
 from stablemix.planning.surrogate.program import Program, Solution
 
 CLOSE_ENOUGH = 5e-4  # of the weight
 BARRIER = 4.0  # divided by p, it is what the barrier can cost
-SMALL = ((8, 30), (32, 50), (128, 70), (512, 90), (2048, 120), (8192, 150), (65536, 150))  # (p, evaluations)
-LARGE = ((8, 30), (32, 50), (128, 70), (512, 90), (2048, 120), (8192, 150))
+# (p, evaluations) of each stage
+EXACT = ((16, 30), (64, 40), (256, 60), (1024, 80), (4096, 100), (32768, 100))
+PROBED = ((32, 40), (128, 50), (512, 70), (2048, 90), (8192, 90))
+ROUGH = ((32, 30), (128, 40), (512, 40), (2048, 30))
 
 
-def solve_natively(program: Program, advantage: Floats, clock: Clock) -> Solution:
+def solve_natively(program: Program, advantage: Floats, clock: Clock, rough: bool = False) -> Solution:
+    """With `rough`, a large model gets a fraction of the work: enough for a start that will be refined."""
     optimum, space = program.optimum, program.space
     constraints: list[Constraint] = [Ball(optimum.occupancy, program.delta, program.pair_of_choice)]
     if program.least_gain is not None:
         constraints.append(gain_floor(program.reward, program.least_gain, optimum.gain))
-    criterion, anchor = Penalty(program), space.evaluate(program.per_choice(optimum.policy))
+    criterion, anchor = Penalty(program, rough), space.evaluate(program.per_choice(optimum.policy))
     problem = Problem(space, Rows(space.allowed), criterion, -program.reward / program.weight, constraints, anchor)
     search = Search(problem, clock)
-    best = search.run(lambda: [Start(tuned_softmax(problem, program.per_choice(advantage), constraints))], "Surrogate")
+    best = search.run(lambda: [_start(program, problem, advantage)], "Surrogate")
     gap = program.weight * max(search.best_score[1] - criterion.floor, 0) if space.has_choice else 0.0
     return Solution(program.x(best.occupancy), -program.weight * search.best_score[1], gap)
+
+
+def _start(program: Program, problem: Problem, advantage: Floats) -> Start:
+    """The tuned softmax, held back from states of little weight: mass there makes the norm explode."""
+    space, weights = program.space, program.q**2
+    lighter = (space.successors @ (1 / weights)).reshape(space.allowed.shape) * weights[space.owner, None]
+    policy = tuned_softmax(problem, program.per_choice(advantage), problem.constraints)
+    policy = np.where(problem.anchor.policy > 0, policy, policy / np.maximum(lighter, 1) / 5)
+    return Start(policy_of(policy, policy))
 
 
 class Penalty:
     """The program's norm as a criterion. `floor` is the best lower bound so far on norm − gain / w."""
 
-    def __init__(self, program: Program) -> None:
-        self.program, self.floor = program, -program.optimum.gain / program.weight
+    def __init__(self, program: Program, rough: bool) -> None:
+        self.program, self.rough, self.floor = program, rough, -program.optimum.gain / program.weight
 
     def figure(self, result: Any) -> tuple[float, float]:
         return self.program.penalty(result.occupancy), 0.0
@@ -47,12 +59,14 @@ class Penalty:
     def stages(self, path: Path) -> Iterator[Stage]:
         program, softness = self.program, Softness(0)
         exact = program.space.n <= DENSE_UP_TO or program.norm == "frobenius"
-        schedule = SMALL if exact else LARGE
+        schedule = EXACT if exact else ROUGH if self.rough else PROBED
         for p, evaluations in schedule:
             norm = 0 if exact or p <= 32 else self.soft_norm(path.point.occupancy, softness)[0]
-            softness, last = sharpened(softness, norm, p), p == schedule[-1][0]
-            yield Stage(partial(self.smooth, softness=softness), evaluations, judged=exact or last)
-            if exact or last:
+            softness = sharpened(softness, norm, p)
+            if softness.seed in (2, 4):  # the curvature of the far softer stages misleads
+                path.descent.forget()
+            yield Stage(partial(self.smooth, softness=softness), evaluations, judged=exact and p >= 256)
+            if exact and p >= 256:  # probes are too noisy to give a useful dual point
                 self.floor = max(self.floor, self.lower_bound(path, p))
                 if path.search.best_score[1] - self.floor < CLOSE_ENOUGH:
                     return
