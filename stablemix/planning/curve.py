@@ -65,7 +65,7 @@ class Frontier(Sequence[Plan]):
     def __str__(self) -> str:
         rows = [[f"{100 * plan.request.max_gain_loss:g}%", *figures(plan, plan)] for plan in self]  # type: ignore[operator]
         cut = [f"Stopped early ({plan.status}): the last points may be improved." for plan in self if plan.stopped]
-        return "\n".join([format_table(["budget", *FIGURES], rows), *cut[:1]])
+        return "\n".join([format_table(["budget", *FIGURES], rows), *cut[:1], self[0].caveat]).rstrip()
 
 
 def frontier(

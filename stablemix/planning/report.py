@@ -88,7 +88,7 @@ def notes(plan: Plan) -> list[str]:
         found.append("A mixing time with ≥ is a lower bound from the likely worst starts; see mixing_time(exact=True).")
     if len(plan.stages) > 1:
         found += _budget_notes(plan) + ([] if plan.stopped else _outcome_notes(plan))
-    return found
+    return found + [plan.caveat] * bool(plan.caveat)
 
 
 def _budget_notes(plan: Plan) -> list[str]:
@@ -107,6 +107,8 @@ def _outcome_notes(plan: Plan) -> list[str]:
         found.append(f"This policy takes longer to mix than the optimal one. Consider {advice}.")
     elif _little_gained(plan) and plan.request.max_slem is None and plan.request.max_mixing_time is None:
         found.append("There is next to nothing to gain here: within these limits, nothing found mixes much faster.")
+    elif plan.request.criterion == "mixing_time" and plan.budget and not plan.binding:
+        found.append("The rest of the budget did not buy a whole step, so it was not spent.")
     if (
         plan.request.criterion == "bound"
         and not Chain(plan.mdp.core.chain(plan.mdp.core.mask.astype(float))).irreducible
