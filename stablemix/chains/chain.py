@@ -7,7 +7,7 @@ import numpy as np
 
 from stablemix.arrays import Floats, Sparse
 from stablemix.chains import mixing, structure
-from stablemix.chains.iteration import settled_average
+from stablemix.chains.iteration import after, settled_average
 from stablemix.chains.long_run import LongRun
 from stablemix.chains.spectrum import Mode, second_singular_value, slowest_mode
 from stablemix.errors import ModelError
@@ -85,8 +85,13 @@ class Chain:
         return math.inf if isinstance(steps, mixing.AtLeast) and steps > 2**60 and not self.converges else steps
 
     def slower_than(self, other: "Chain") -> bool:
-        """Whether this chain's mixing time is the longer one."""
-        return self.mixing_time() > other.mixing_time()
+        """Whether this chain's mixing time is the longer one. One slow start of the other often settles it."""
+        steps = self.mixing_time()
+        if other.n > 300 and 0 < steps < 10_000:
+            starts = mixing.point_masses(np.argsort(other.stationary)[[0, -1]], other.n)
+            if mixing.distances(after(other.forward, starts, int(steps) - 1), other.stationary).max() > 0.25:
+                return False
+        return steps > other.mixing_time()
 
     def worst(self, epsilon: float = 0.25, exact: bool = False) -> mixing.Mixing:
         if epsilon not in self._worst or (exact and isinstance(self._worst[epsilon].steps, mixing.AtLeast)):

@@ -9,7 +9,7 @@ from stablemix.baselines import Method, compare
 from stablemix.baselines.engines import connect
 from stablemix.baselines.methods import NAMES
 from stablemix.baselines.running import CACHE, FailedJobs, default_methods
-from stablemix.cli.models import _setting, add_model_arguments, load_model
+from stablemix.cli.models import add_model_arguments, load_model, typed_setting
 from stablemix.cli.output import add_plot_argument, draw, show
 from stablemix.cli.requests import share
 from stablemix.errors import ModelError, PlanningError
@@ -69,4 +69,4 @@ def _method(text: str) -> Method:
     name, *options = text.split(":")
     if not all("=" in option for option in options):
         raise ModelError(f"--methods takes NAME or NAME:OPTION=VALUE, not {text!r}.")
-    return Method(name, **dict(map(_setting, options)))
+    return Method(name, **dict(map(typed_setting, options)))

@@ -40,7 +40,7 @@ def load_model(args: Namespace) -> Any:
             raise ModelError("--set is for environments; a file has no parameters.")
         model: Any = estimated(path, args) if args.log or has_log_header(path) else read_mdp(path)
     else:
-        model = gridded(_environment(args.model, dict(map(_setting, args.set))), args)
+        model = gridded(_environment(args.model, dict(map(typed_setting, args.set))), args)
     check_approximation(model, args)
     if not args.end_state:
         if args.restart is not None:
@@ -64,7 +64,7 @@ def _environment(name: str, parameters: dict[str, Any]) -> gym.Env:
         raise ModelError(f"{name} could not be made with {parameters}: {error}") from error
 
 
-def _setting(text: str) -> tuple[str, Any]:
+def typed_setting(text: str) -> tuple[str, Any]:
     name, equals, value = text.partition("=")
     if not equals:
         raise ModelError(f"--set takes NAME=VALUE, not {text!r}.")

@@ -23,7 +23,7 @@ from stablemix.planning.targeted import with_target
 
 DEFAULT_GAIN_LOSS = 0.02
 WORTHWHILE = 0.02  # of the gap: the least that a whole budget must buy at the margin
-FORGONE = 1e-3  # of the gap: what may be given back to save gain that buys less
+FORGONE = 4e-3  # of the gap, or of 0.19 if that is less: what may be given back to save gain
 
 
 def plan_fast_mixing(mdp: MDP, request: Request, time_limit: float | None = None, seed: int | None = None) -> Plan:
@@ -94,7 +94,7 @@ class Tradeoff:
         if isinstance(self.criterion, MixingTime):
             best = self._richest(least_gain, figure, best) if best.gain < optimum.gain else best
         elif least_gain is None or search.marginal_return < WORTHWHILE * (1 - figure) or self._is_stuck(best):
-            best = self._cheapest(min(figure + FORGONE * min(1 - figure, 0.25), self.figure(optimum)), best)
+            best = self._cheapest(min(figure + FORGONE * min(1 - figure, 0.19), self.figure(optimum)), best)
         return best, [*(step for step in search.history if step > self.figure(best)), self.figure(best)]
 
     def _is_stuck(self, result: Evaluation) -> bool:

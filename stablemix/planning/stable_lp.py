@@ -123,7 +123,7 @@ def _recovered(solution: Solution, search: Search) -> Evaluation:
 
 
 def _starts(problem: Problem, baseline: Baseline, surrogate: Floats, seed: int | None) -> list[Start]:
-    """π† beside the usual starts. A large model can afford only one start, which lies halfway to the softmax."""
+    """π† beside the usual starts. A large model can afford only one start, on the way from π† to the softmax."""
     if not problem.space.is_small:
-        surrogate = (surrogate + tuned_softmax(problem, baseline.advantage, problem.constraints)) / 2
+        surrogate = (surrogate + 4 * tuned_softmax(problem, baseline.advantage, problem.constraints)) / 5
     return starts(problem, baseline.advantage, problem.constraints, seed, [surrogate])

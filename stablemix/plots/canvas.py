@@ -1,5 +1,6 @@
 """The one place that imports matplotlib, and only on first use."""
 
+import io
 from pathlib import Path
 from typing import Any
 
@@ -40,3 +41,16 @@ def plain_text(label: Any) -> str:
     \$5 to \$10
     """
     return str(label).replace("$", r"\$")
+
+
+def as_svg(ax: Any) -> str:
+    """An element for a web page, whose text stays text. The figure is closed."""
+    import matplotlib.pyplot as plt
+
+    drawing = io.StringIO()
+    try:
+        with plt.rc_context({"svg.fonttype": "none", "svg.hashsalt": "stablemix"}):
+            ax.figure.savefig(drawing, format="svg", metadata=dict.fromkeys(["Creator", "Date", "Format", "Type"]))
+    finally:
+        plt.close(ax.figure)
+    return "<svg" + drawing.getvalue().partition("<svg")[2]

@@ -1,6 +1,5 @@
 """Plot a comparison against the frontier, and draw the figures of its report."""
 
-import io
 import math
 import textwrap
 from collections.abc import Sequence
@@ -12,7 +11,7 @@ import numpy as np
 from stablemix.baselines import Comparison
 from stablemix.baselines.summary import Row, by_policy, name_of
 from stablemix.parameters import choice
-from stablemix.plots.canvas import get_axes, plain_text
+from stablemix.plots.canvas import as_svg, get_axes, plain_text
 from stablemix.plots.frontier import AXIS
 
 COLOURS = ("tab:red", "tab:purple", "tab:orange", "tab:green", "tab:brown", "tab:pink", "tab:olive", "tab:cyan", "k")
@@ -66,18 +65,5 @@ def _short(label: str) -> str:
 def report_drawings(comparison: Comparison) -> tuple[list[str], dict[str, str]]:
     """The frontier from near and far, and each policy's decay at its first seed by name, as SVG."""
     firsts = [runs[0] for runs in by_policy(comparison.rows)]
-    decays = {name_of(row): _svg(comparison.measurement(row).plot(get_axes(size=(6, 3.8)))) for row in firsts}
-    return [_svg(plot_comparison(comparison, close_up=near)) for near in (True, False)], decays
-
-
-def _svg(ax: Any) -> str:
-    """An element for a web page, whose text stays text. The figure is closed."""
-    import matplotlib.pyplot as plt
-
-    drawing = io.StringIO()
-    try:
-        with plt.rc_context({"svg.fonttype": "none", "svg.hashsalt": "stablemix"}):
-            ax.figure.savefig(drawing, format="svg", metadata=dict.fromkeys(["Creator", "Date", "Format", "Type"]))
-    finally:
-        plt.close(ax.figure)
-    return "<svg" + drawing.getvalue().partition("<svg")[2]
+    decays = {name_of(row): as_svg(comparison.measurement(row).plot(get_axes(size=(6, 3.8)))) for row in firsts}
+    return [as_svg(plot_comparison(comparison, close_up=near)) for near in (True, False)], decays

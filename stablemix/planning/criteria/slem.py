@@ -74,5 +74,5 @@ class Slem:
             # On an entangled model the eigenvalues crowd a circle, and finding the largest costs as much as a stage.
             judged = space.pattern.method != "krylov" or factor == schedule[-1][0]
             yield Stage(partial(root_norm, steps=steps, u=u, seed=seed), evaluations, judged)
-            if judged and not path.problem.cost.any() and is_fixed(path.result):
-                return
+            if judged and not (polish or (space.is_small and path.problem.cost.any())) and is_fixed(path.result):
+                return  # sharper stages could only win back a little gain
