@@ -86,15 +86,19 @@ class Evaluation:
         """
         return self.chain.mixing_time(epsilon, self._start(start), exact)
 
-    def worst_start(self) -> int:
-        """The position of the state that is slowest to mix."""
+    def worst_start(self) -> Any:
+        """The label of the state that is slowest to mix."""
         chain = self.chain
         slowest = chain.worst().start if chain.converges else chain.stationary.argmin()
-        return int(self.mdp.analysed[slowest])
+        return self.mdp.states[self.mdp.analysed[slowest]]
 
     def tv_curve(self, steps: int, start: Any = None) -> Floats:
         """The total variation from η at t = 0, ..., steps: from `start`, or else the worst at each step."""
         return self.chain.tv_curve(steps, self._start(start))
+
+    def limit(self, start: Any) -> Floats:
+        """The long-run law from a start. It is `stationary`, unless there are several recurrent classes."""
+        return self._on_all_states(self.chain.limit(self._start(start)))
 
     def laws(self, steps: int, start: Any) -> Iterator[Floats]:
         """The law of the state at t = 0, ..., steps."""

@@ -16,7 +16,7 @@ def format_slem(value: float, error: float = 0.0) -> str:
 
 
 def format_steps(steps: int | float) -> str:
-    return "never" if steps == math.inf else repr(steps) if steps < 10**12 else f"{float(steps):.3g}"
+    return "never" if steps == math.inf else repr(steps).removesuffix(".0") if steps < 10**12 else f"{float(steps):.3g}"
 
 
 def format_table(header: Sequence[str], rows: Sequence[Sequence[str]]) -> str:

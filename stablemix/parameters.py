@@ -48,3 +48,7 @@ def choice(name: str, value: Any, choices: Sequence[str]) -> str:
     if value not in choices:
         raise ModelError(f"{name} must be one of {', '.join(map(repr, choices))}, not {value!r}.")
     return str(value)
+
+
+def checked_seed(seed: Any) -> int | None:
+    return None if seed is None else whole("seed", seed, 0)

@@ -77,6 +77,8 @@ def test_frontier_measure_and_envs(run, tmp_path):
         ([*SMALL, "--delta", "-1"], 2, "delta"),
         ([*SMALL, "--delta", "0.1", "--max-slem", "0.5"], 2, "--max-slem"),
         ([*SMALL, "--limit", "warm"], 2, "--limit"),
+        ([*SMALL, "--limit", "state=0,on & state=1,on <= 0.5"], 2, "twice"),
+        ([*SMALL, "--seed", "-1"], 2, "seed"),
         ([*SMALL, "--start", "7,off"], 2, "7,off"),
         ([*SMALL, "--min-gain", "9"], 1, "out of reach"),
         ([*SMALL, "--optimal", "--plot", "plan.doc"], 2, ".png"),
@@ -87,6 +89,12 @@ def test_errors_are_one_line(capsys, words, code, message):
     assert main(["plan", *words]) == code
     (line,) = capsys.readouterr().err.splitlines()
     assert message in line
+
+
+def test_a_percentage_without_its_sign_is_refused(capsys):
+    with pytest.raises(SystemExit):
+        main(["plan", *SMALL, "--max-gain-loss", "2"])
+    assert "would mean 200%" in capsys.readouterr().err
 
 
 def test_planning_is_quiet_and_loads_nothing_heavy():

@@ -66,6 +66,29 @@ def test_a_target_with_a_budget_and_a_limit():
     assert plan.slem < 0.9
 
 
+@pytest.mark.parametrize("mdp", [families.thermostat(), families.machine_replacement(), families.queue()])
+def test_a_target_with_tiny_masses(mdp):
+    given = FastMixingAgent(mdp).plan
+    plan = FastMixingAgent(mdp, target=given.stationary).plan
+    assert plan.stationary == pytest.approx(given.stationary, abs=1e-7)
+    assert plan.optimum.gain >= given.gain - 1e-4 * abs(given.gain)
+    assert plan.slem < given.slem + 0.03
+
+
+@pytest.mark.parametrize("seed", range(6))
+def test_a_target_among_rare_transitions(seed):
+    rng = np.random.default_rng(seed)
+    P = 0.999 * np.eye(4)[rng.integers(4, size=(4, 3))] + 0.001 * np.eye(4)[rng.integers(4, size=(4, 3))]
+    P[:, 0] = np.roll(np.eye(4), 1, axis=1)  # a ring, which holds the uniform law
+    plan = FastMixingAgent(MDP(P, rng.random((4, 3))), target=[0.25] * 4).plan
+    assert plan.stationary == pytest.approx([0.25] * 4, abs=1e-7)
+
+
+def test_a_target_on_a_large_entangled_model_is_refused():
+    with pytest.raises(PlanningError, match="1,500 states"):
+        FastMixingAgent(families.garnet(2000), target=np.full(2000, 1 / 2000))
+
+
 def test_a_target_may_leave_states_out():
     plan = FastMixingAgent(walk_on("01 12 23"), target={0: 0.5, 1: 0.5}).plan
     assert plan.stationary == pytest.approx([0.5, 0.5, 0, 0], abs=1e-9)
@@ -119,7 +142,7 @@ def test_limits_in_labels():
 def test_a_state_can_be_ruled_out():
     mdp = families.machine_replacement(12, wear=1.0)
     plan = FastMixingAgent(mdp, limits=[Limit(states=range(4, 12), at_most=0)], max_gain_loss=0.1).plan
-    assert plan.stationary[4:].sum() < 1e-9
+    assert plan.stationary[4:].sum() == 0
     masked = FastMixingAgent(mdp.replace(mask=(np.arange(12)[:, None] < 3) | [False, True]), max_gain_loss=0.1).plan
     assert plan.slem == pytest.approx(masked.slem, abs=2e-3)
     assert plan.slem < plan.optimum.slem - 0.05

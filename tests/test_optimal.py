@@ -145,3 +145,11 @@ def test_unreachable_states_are_left_out():
     assert (plan.gain, plan.slem, plan.mixing_time()) == pytest.approx((0.5, 0, 1))
     with pytest.raises(ModelError, match="state 3, which the task can never reach"):
         plan.mixing_time(start=3)
+
+
+def test_starts_are_labels_and_have_their_own_limits():
+    ring = evaluate(MDP(birth_death(10, 0.2, 0.5).toarray()[:, None], states=range(1, 11)), [0] * 10)
+    assert ring.worst_start() == 10
+    assert ring.mixing_time(start=ring.worst_start()) == ring.mixing_time()
+    split = evaluate(MDP([[[0, 1, 0]], [[0, 1, 0]], [[0, 0, 1]]]), [0] * 3)
+    assert (split.mixing_time(start=0), split.mixing_time()) == (1, np.inf)

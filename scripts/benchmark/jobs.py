@@ -2,6 +2,7 @@
 
 import subprocess
 import sys
+import tempfile
 from collections.abc import Callable
 from functools import partial
 from typing import NamedTuple
@@ -78,6 +79,15 @@ def rollouts(mdp):
     return run
 
 
+def round_trip(suffix, mdp):
+    def run():
+        with tempfile.TemporaryDirectory() as folder:
+            stablemix.write_mdp(mdp, f"{folder}/model{suffix}")
+            return stablemix.read_mdp(f"{folder}/model{suffix}").P.nnz, "transitions"
+
+    return run
+
+
 def command_line(_):
     command = [sys.executable, "-m", "stablemix", "plan", "Thermostat-v0"]
     return lambda: subprocess.run(command, capture_output=True, check=True).returncode
@@ -127,5 +137,7 @@ JOBS = [
     Job(
         "10⁵ calls of env.step", partial(thermostat, 44), {"ours": own_steps, "FrozenLake": peers.frozen_lake_steps}, 0
     ),
+    *sized("Write and read a table", ([], [10_300, 103_000]), {"ours": partial(round_trip, ".csv")}, 0),
+    *sized("Write and read an archive", ([], [103_000]), {"ours": partial(round_trip, ".npz")}, 0),
     Job("Command line, whole process", int, {"ours": command_line}, 0),
 ]

@@ -14,6 +14,7 @@ from stablemix.estimation import Estimate
 from stablemix.files import FilePath
 from stablemix.files.archive import check_version
 from stablemix.files.disk import naming
+from stablemix.parameters import checked_seed
 from stablemix.planning import Plan
 from stablemix.planning.storage import load_plan, save_plan
 
@@ -40,7 +41,7 @@ class Agent:
     def set_random_seed(self, seed: int | None = None) -> None:
         """Seed the draws of `predict`."""
         # A stream of its own: an environment with the same seed would otherwise draw the very same numbers.
-        self._rng = np.random.default_rng(np.random.SeedSequence(seed, spawn_key=(1,)))
+        self._rng = np.random.default_rng(np.random.SeedSequence(checked_seed(seed), spawn_key=(1,)))
 
     def predict(
         self, observation: Any, state: Any = None, episode_start: Any = None, deterministic: bool = False

@@ -12,12 +12,16 @@ from stablemix.envs.layers import space_labels
 from stablemix.errors import ModelError, PlanningError
 from stablemix.estimation import Estimate
 from stablemix.files import FilePath
-from stablemix.parameters import choice, number, whole
+from stablemix.parameters import checked_seed, choice, number, whole
 from stablemix.planning import Plan
 from stablemix.planning.fast_mixing import DEFAULT_GAIN_LOSS, plan_fast_mixing
 from stablemix.planning.request import CRITERIA, Request
 
 MOST_TIMESTEPS = 10**9
+
+
+class NoPlanYet(PlanningError, AttributeError):
+    """Also an `AttributeError`, so that `hasattr(agent, "policy")` answers."""
 
 
 class LearningAgent(Agent):
@@ -45,14 +49,14 @@ class LearningAgent(Agent):
         time_limit: float | None = None,
         seed: int | None = None,
     ) -> None:
-        self.env, self._explorer, self._seed = env, Explorer.of(env), seed
+        self.env, self._explorer, self._seed = env, Explorer.of(env), checked_seed(seed)
         self.max_gain_loss = number("max_gain_loss", max_gain_loss, 0)
         self.criterion, self.min_count = choice("criterion", criterion, CRITERIA), whole("min_count", min_count, 1)
         self.time_limit = None if time_limit is None else number("time_limit", time_limit, 0)
 
     def __getattr__(self, name: str) -> Any:
         if name in ("plan", "policy", "estimate", "_spaces"):
-            raise PlanningError("This agent has no plan yet. Call learn(total_timesteps) first.")
+            raise NoPlanYet("This agent has no plan yet. Call learn(total_timesteps) first.")
         raise AttributeError(f"{type(self).__name__!r} object has no attribute {name!r}")
 
     @property

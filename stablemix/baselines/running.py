@@ -15,9 +15,8 @@ from stablemix.errors import ModelError
 from stablemix.files import FilePath
 from stablemix.mdp import as_mdp
 from stablemix.parameters import choice, number, whole
-from stablemix.planning.curve import DELTA
 from stablemix.planning.fast_mixing import DEFAULT_GAIN_LOSS
-from stablemix.planning.request import CRITERIA
+from stablemix.planning.request import CRITERIA, DEFAULT_DELTA
 from stablemix.progress import progress_bar
 from stablemix.rollouts.measure import MOST_ROLLOUTS
 from stablemix.rollouts.sb3 import HOW_TO_INSTALL, has_sb3
@@ -36,7 +35,7 @@ def compare(
     timesteps: int = 100_000,
     seeds: int = 5,
     *,
-    delta: float = DELTA,
+    delta: float = DEFAULT_DELTA,
     max_gain_loss: float = DEFAULT_GAIN_LOSS,
     criterion: str = "slem",
     rollouts: int = 1_000_000,

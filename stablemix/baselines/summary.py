@@ -52,7 +52,7 @@ def summarise(runs: Sequence[Row]) -> Row:
     return summary | {
         "slem_error": max(run["slem_error"] for run in runs),
         "rates_resolved": sum(run["rate"] is not None for run in runs),
-        "mixing_time": statistics.median_high(times),
+        "mixing_time": statistics.median(times),
         "mixing_time_least": min(times),
         "mixing_time_most": max(times),
         "mixing_time_is_exact": all(run["mixing_time_is_exact"] for run in runs),

@@ -7,7 +7,7 @@ import numpy as np
 
 from stablemix.arrays import Floats, Sparse
 from stablemix.chains import mixing, structure
-from stablemix.chains.iteration import after, settled_average
+from stablemix.chains.iteration import settled_average
 from stablemix.chains.long_run import LongRun
 from stablemix.chains.spectrum import Mode, second_singular_value, slowest_mode
 from stablemix.errors import ModelError
@@ -44,6 +44,10 @@ class Chain:
     def stationary(self) -> Floats:
         return self.long_run.limit(self.initial)
 
+    def limit(self, start: Floats | None) -> Floats:
+        """The long-run law from a start. It is `stationary`, unless there are several recurrent classes."""
+        return self.stationary if start is None or self.blocks.n_classes == 1 else self.long_run.limit(start)
+
     def averages(self, reward: Floats) -> Floats:
         """The long-run average of a reward per state, from each start."""
         average = settled_average(self.matrix, reward) if self.n > 2000 else None
@@ -71,7 +75,7 @@ class Chain:
     def tv_curve(self, steps: int, start: Floats | None = None) -> Floats:
         if not isinstance(steps, int | np.integer) or steps < 0:
             raise ModelError(f"steps must be a whole number, 0 or more, not {steps!r}.")
-        return mixing.curve(self.forward, self.stationary, int(steps), start)
+        return mixing.curve(self.forward, self.limit(start), int(steps), start)
 
     def mixing_time(self, epsilon: float = 0.25, start: Floats | None = None, exact: bool = False) -> int | float:
         if not SMALLEST_EPSILON <= epsilon < 1:
@@ -81,17 +85,18 @@ class Chain:
         if start is None:
             steps = self.worst(epsilon, exact).steps
         else:
-            steps = mixing.time_from(self.forward, self.stationary, start, epsilon)
+            steps = mixing.time_from(self.forward, self.limit(start), start, epsilon)
         return math.inf if isinstance(steps, mixing.AtLeast) and steps > 2**60 and not self.converges else steps
 
     def slower_than(self, other: "Chain") -> bool:
-        """Whether this chain's mixing time is the longer one. One slow start of the other often settles it."""
-        steps = self.mixing_time()
-        if other.n > 300 and 0 < steps < 10_000:
-            starts = mixing.point_masses(np.argsort(other.stationary)[[0, -1]], other.n)
-            if mixing.distances(after(other.forward, starts, int(steps) - 1), other.stationary).max() > 0.25:
-                return False
-        return steps > other.mixing_time()
+        """Whether this chain's mixing time is the longer one: exactly on small chains, and else by likely starts."""
+        return self._quick_mixing_time > other._quick_mixing_time
+
+    @cached_property
+    def _quick_mixing_time(self) -> int | float:
+        if not self.converges:
+            return math.inf
+        return mixing.worst_time(self.forward, self.stationary, 0.25, mixing.WORK / 10).steps
 
     def worst(self, epsilon: float = 0.25, exact: bool = False) -> mixing.Mixing:
         if epsilon not in self._worst or (exact and isinstance(self._worst[epsilon].steps, mixing.AtLeast)):

@@ -90,7 +90,7 @@ def worst_time(forward: Sparse, target: Floats, epsilon: float, work: float = WO
         likely = _over_likely_starts(forward, target, epsilon)
         stepping = likely.steps * n * (forward.nnz + 2 * n)
         squaring = 2 * math.log2(likely.steps + 2) * n**3 / DENSE_SPEEDUP if n <= SQUARE_UP_TO else math.inf
-        if min(stepping, squaring / 4) > work:
+        if min(stepping, squaring) > work:
             return likely._replace(steps=AtLeast(likely.steps))
         if stepping < squaring:
             return _over_all_starts(forward, target, epsilon, likely)

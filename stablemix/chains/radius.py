@@ -10,6 +10,7 @@ import scipy.sparse as sp
 from scipy.sparse.linalg import ArpackError, LinearOperator, eigs
 
 from stablemix.arrays import Floats, row_of_entries
+from stablemix.chains.linear import Pattern
 from stablemix.chains.structure import band_positions
 
 EPS = float(np.finfo(float).eps)
@@ -169,7 +170,7 @@ def _ritz_pair(
 
 def _near_one(block: Deflated) -> Radius:
     """For a chain too slow for ARPACK: the radius lies between the eigenvalue nearest to 1, and 1."""
-    if block.matrix.nnz > 20 * block.matrix.shape[0] or decay_rate(block, len(block.right))[0] < 0.97:
+    if Pattern(block.matrix).iterative or decay_rate(block, len(block.right))[0] < 0.97:
         return Radius(complex(decay_rate(block, len(block.right), steps=1000)[0]), 1.0)
     try:
         start = np.random.default_rng(0).random(len(block.right))

@@ -96,7 +96,7 @@ def second_singular_value(matrix: Sparse, log_masses: Floats) -> float:
 
 
 def spectral_norm(operator: Deflated) -> float:
-    """‖S − right·leftᵀ‖₂. If ARPACK cannot separate the top singular values, √(‖S‖₁‖S‖∞) bounds it from above."""
+    """‖S − right·leftᵀ‖₂. If ARPACK cannot separate the top singular values, the upper bound √(‖S‖₁‖S‖∞) + 1."""
     n, mirrored = operator.matrix.shape[0], operator.transposed()
     if n <= 2 * ALWAYS_DENSE:
         return float(np.linalg.norm(operator.dense(), 2))

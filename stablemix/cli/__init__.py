@@ -22,7 +22,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     try:
         COMMANDS[args.command].run(args)
     except (ModelError, PlanningError, OSError, ImportError, MemoryError) as error:
-        print(f"stablemix: error: {error or type(error).__name__}", file=sys.stderr)
+        print(f"stablemix: error: {str(error) or type(error).__name__}", file=sys.stderr)
         return 1 if isinstance(error, PlanningError) else 2
     except KeyboardInterrupt:
         print("stablemix: interrupted", file=sys.stderr)

@@ -1,7 +1,7 @@
 """The options that say what to plan for."""
 
 import re
-from argparse import ArgumentParser, Namespace
+from argparse import ArgumentParser, ArgumentTypeError, Namespace
 from typing import Any
 
 from stablemix.agents import Agent, FastMixingAgent, StableLPAgent
@@ -9,9 +9,8 @@ from stablemix.cli.models import typed_label
 from stablemix.errors import ModelError
 from stablemix.mdp import MDP, as_mdp
 from stablemix.planning import Limit, optimal_plan
-from stablemix.planning.request import CRITERIA, FORMS, NORMS, SOLVERS
+from stablemix.planning.request import CRITERIA, DEFAULT_DELTA, FORMS, NORMS, SOLVERS
 
-DEFAULT_DELTA = 0.1
 POSTER_OPTIONS = ("delta", "weight", "form", "norm", "solver", "refine")
 BUDGET_OPTIONS = ("min_gain", "max_slem", "max_mixing_time", "target", "limits", "start", "epsilon")
 
@@ -53,6 +52,9 @@ def add_planner_arguments(parser: ArgumentParser) -> None:
 
 
 def share(text: str) -> float:
+    """A share such as 0.02 or 2%. A bare number above 1 is most likely a percentage without its sign."""
+    if not text.endswith("%") and float(text) > 1:
+        raise ArgumentTypeError(f"{text} would mean {100 * float(text):g}%. If you mean {text}%, write the % sign.")
     return float(text[:-1]) / 100 if text.endswith("%") else float(text)
 
 
@@ -101,6 +103,8 @@ def _limit(rule: str, mdp: MDP) -> Limit:
         raise ModelError(f"--limit takes a rule such as 'state=30<=0.01' or 'action=replace>=0.2', not {rule!r}.")
     settings: dict[str, Any] = {"at_most" if parsed[2] == "<=" else "at_least": _number(parsed[3], "--limit")}
     for kind, texts in (term.groups() for term in terms if term):
+        if f"{kind}s" in settings:
+            raise ModelError(f"--limit {rule!r} names {kind} twice. For several, write {kind}=a|b.")
         labels = mdp.states if kind == "state" else mdp.actions
         settings[f"{kind}s"] = [typed_label(text.strip(), labels, kind) for text in texts.split("|")]
     return Limit(name=parsed[1].strip(), **settings)
@@ -109,5 +113,5 @@ def _limit(rule: str, mdp: MDP) -> Limit:
 def _number(text: str, flag: str) -> float:
     try:
         return share(text.strip())
-    except ValueError:
-        raise ModelError(f"{flag}: {text!r} is not a number.") from None
+    except (ValueError, ArgumentTypeError):
+        raise ModelError(f"{flag}: {text!r} is not a share, such as 0.02 or 2%.") from None

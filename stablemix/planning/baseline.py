@@ -40,11 +40,14 @@ class Baseline:
         return replace(self, allowed=allowed, constraints=[*self.constraints, gain_floor(mdp.r, least_gain, gain)])
 
     def _costless(self) -> Bools:
-        """Actions that tie with the best, and any action in the states that those never lead to."""
-        mdp, optimum = self.optimum.mdp, self.optimum
-        tied = (self.advantage >= -1e-10 * np.abs(mdp.r[optimum.policy > 0]).max()) | (optimum.policy > 0)
-        visited = np.isfinite(hops_from(mdp.chain(tied.astype(float)), np.flatnonzero(optimum.chain.blocks.recurrent)))
-        return np.where(visited[:, None], tied, self.allowed)
+        mdp, used = self.optimum.mdp, self.optimum.policy > 0
+        return self.keeping_to((self.advantage >= -1e-10 * np.abs(mdp.r[used]).max()) | used)
+
+    def keeping_to(self, pairs: Bools) -> Bools:
+        """The allowed actions, cut down to `pairs` in the states that those lead to from the optimum's class."""
+        pairs, recurrent = pairs & self.allowed, np.flatnonzero(self.optimum.chain.blocks.recurrent)
+        visited = np.isfinite(hops_from(self.optimum.mdp.chain(pairs.astype(float)), recurrent))
+        return np.where(visited[:, None], pairs, self.allowed)
 
     def problem(self, criterion: Criterion, **options: Any) -> Problem:
         """The problem of improving a criterion from here."""

@@ -1,7 +1,6 @@
 """The baseline under side limits: the constrained LP's optimum."""
 
 from dataclasses import replace
-from typing import Any
 
 import numpy as np
 
@@ -12,6 +11,7 @@ from stablemix.mdp import MDP
 from stablemix.planning.baseline import Baseline
 from stablemix.planning.heuristics import uniform
 from stablemix.planning.limit import Limit
+from stablemix.planning.linear_programs import linprog
 from stablemix.planning.optimal import solve_optimal
 from stablemix.planning.optimiser.limits import Linear, holds
 from stablemix.planning.optimiser.space import policy_of
@@ -41,7 +41,7 @@ def within_limits(free: Baseline, constraints: list[Linear]) -> Baseline:
     """
     mdp = free.optimum.mdp
     if holds(constraints, free.optimum.occupancy):
-        return replace(free, constraints=list(constraints))
+        return _ruling_out(replace(free, constraints=list(constraints)), constraints)
     spread = Evaluation(mdp, uniform(mdp.mask))
     unit = abs(free.optimum.gain - spread.gain) or 1.0
     reward, columns = mdp.r / unit, [spread.occupancy, free.optimum.occupancy]
@@ -54,12 +54,28 @@ def within_limits(free: Baseline, constraints: list[Linear]) -> Baseline:
         if worth <= level + 1e-10 * (1 + abs(level) + prices.sum()):
             break
         columns.append(column)
+    else:
+        raise PlanningError("The best gain within the limits was not found in 500 rounds. Try fewer limits.")
     for joining in (0.0, JOINING):
         occupancy = np.tensordot(_best_mix(columns, reward, constraints, joining)[0], columns, 1)
         optimum = Evaluation(mdp, with_one_class(mdp, policy_of(occupancy, policy), occupancy.sum(axis=1)))
         if holds(constraints, optimum.occupancy) and np.abs(optimum.occupancy - occupancy).sum() < 1e-6:
-            return Baseline(optimum, advantage * unit, mdp.mask, list(constraints))
+            return _ruling_out(Baseline(optimum, advantage * unit, mdp.mask, list(constraints)), constraints)
     raise PlanningError("No policy with one steady state meets the limits.", optimum)
+
+
+def _ruling_out(baseline: Baseline, constraints: list[Linear]) -> Baseline:
+    """A limit with no room, such as a share of at most 0, rules out its pairs and those that can lead to them."""
+    mdp, optimum = baseline.optimum.mdp, baseline.optimum
+    safe = mdp.mask.copy()
+    for each in constraints:
+        if each.most <= each.quantity[mdp.mask].min():
+            safe &= each.quantity <= each.most
+    while (risky := safe & (mdp.P @ ~safe.any(axis=1) > 0).reshape(safe.shape)).any():
+        safe &= ~risky
+    if (optimum.policy * ~safe)[optimum.chain.blocks.recurrent].any():
+        return baseline
+    return replace(baseline, allowed=baseline.keeping_to(safe))
 
 
 def _best_class(result: Evaluation, reward: Floats) -> Floats:
@@ -83,13 +99,4 @@ def _best_mix(
         b_eq=[1],
         bounds=[(first_at_least, None)] + [(0, None)] * (len(columns) + count - 1),
     )
-    if not result.success:
-        raise PlanningError(f"The linear program for the limits failed: {result.message}")
     return result.x[: len(columns)], -result.ineqlin.marginals, -result.fun
-
-
-def linprog(cost: Floats, tolerance: float = 1e-10, **program: Any) -> Any:
-    from scipy import optimize  # slow to import, and most plans never need it
-
-    options = {"primal_feasibility_tolerance": tolerance, "dual_feasibility_tolerance": tolerance}
-    return optimize.linprog(cost, options=options, **program)

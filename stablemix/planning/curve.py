@@ -5,21 +5,20 @@ from dataclasses import replace
 from functools import cached_property
 from typing import Any, overload
 
-from stablemix.errors import ModelError
 from stablemix.evaluation import Evaluation
 from stablemix.formatting import format_table
 from stablemix.mdp import MDP, as_mdp
+from stablemix.parameters import numbers
 from stablemix.planning.fast_mixing import DEFAULT_GAIN_LOSS, Tradeoff, checked
 from stablemix.planning.heuristics import epsilon_greedy, softmax, temperatures, tuned_parameter
 from stablemix.planning.optimiser.clock import Clock
 from stablemix.planning.optimiser.space import SMALL
 from stablemix.planning.plan import Plan
 from stablemix.planning.report import FIGURES, figures
-from stablemix.planning.request import Request
+from stablemix.planning.request import DEFAULT_DELTA, Request
 from stablemix.planning.stable_lp import plan_stable_lp
 
 GAIN_LOSSES = (0.0, 0.0025, 0.005, 0.01, 0.02, 0.05, 0.1)
-DELTA = 0.1
 
 
 class Frontier(Sequence[Plan]):
@@ -49,7 +48,8 @@ class Frontier(Sequence[Plan]):
         tradeoff, request = self._tradeoff, self[0].request
         found = {"optimal": [tradeoff.as_plan(tradeoff.baseline.optimum, request, "optimal")]}
         if request.target is None and not request.limits and not tradeoff.clock.stopped:
-            found["surrogate"] = [plan_stable_lp(tradeoff.mdp, Request(delta=DELTA, refine=False))]
+            poster = Request(delta=DEFAULT_DELTA, refine=False)
+            found["surrogate"] = [plan_stable_lp(tradeoff.mdp, poster, tradeoff.clock.limit)]
             for name in ("softmax", "epsilon-greedy"):
                 found[name] = [_heuristic(name, tradeoff, plan.request) for plan in self if plan.request.max_gain_loss]
         return found
@@ -84,9 +84,8 @@ def frontier(
 
     The other options are those of `FastMixingAgent`; `time_limit` is for the whole curve.
     """
-    mdp, clock, losses = as_mdp(model), Clock(time_limit), list(gain_losses)
-    if not losses or any(loss is None for loss in losses):
-        raise ModelError("gain_losses must list at least one share of the optimal gain, such as [0.01, 0.02].")
+    mdp, clock = as_mdp(model), Clock(time_limit)
+    losses = numbers("gain_losses", list(gain_losses) if isinstance(gain_losses, Iterable) else gain_losses, 0)
     common = checked(mdp, Request(criterion, 0.0, target=target, limits=limits, start=start, epsilon=epsilon))
     requests = sorted((checked(mdp, replace(common, max_gain_loss=loss)) for loss in losses), key=_budget)
     tradeoff, plans = Tradeoff(mdp, common, clock, seed), []

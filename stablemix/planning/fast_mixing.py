@@ -7,6 +7,7 @@ from dataclasses import replace
 from stablemix.errors import ModelError, PlanningError
 from stablemix.evaluation import Evaluation
 from stablemix.mdp import MDP
+from stablemix.parameters import checked_seed
 from stablemix.planning.baseline import Baseline, unconstrained
 from stablemix.planning.constrained import side_constraints, within_limits
 from stablemix.planning.criteria import Bound, MixingTime, Slem
@@ -49,7 +50,7 @@ class Tradeoff:
     """One model, criterion, target and set of side limits, ready to be planned at any budget."""
 
     def __init__(self, mdp: MDP, request: Request, clock: Clock, seed: int | None) -> None:
-        self.mdp, self.clock, self.seed = mdp, clock, seed
+        self.mdp, self.clock, self.seed = mdp, clock, checked_seed(seed)
         self.baseline = _baseline(mdp, request)
         start = None if request.start is None else request.start[mdp.analysed]
         criteria = {"slem": Slem(), "bound": Bound(), "mixing_time": MixingTime(request.epsilon, start)}

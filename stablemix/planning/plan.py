@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from stablemix.errors import PlanningError
 from stablemix.evaluation import Evaluation
 from stablemix.files import FilePath, write_policy
 from stablemix.mdp import MDP, as_mdp
@@ -16,6 +17,7 @@ from stablemix.planning import claims
 from stablemix.planning.optimal import solve_optimal
 from stablemix.planning.request import Request, solver_name
 
+MOST_LP_ENTRIES = 50_000
 BINDING = 0.99  # a limit binds once this share of it is used
 
 
@@ -185,6 +187,8 @@ def optimal_plan(model: Any, *, solver: str | None = None) -> Plan:
     """
     mdp, solver, start = as_mdp(model), solver_name(solver), None
     if solver is not None:
+        if mdp.P.nnz > MOST_LP_ENTRIES:
+            raise PlanningError(f"{mdp!r} is too large for cvxpy's {MOST_LP_ENTRIES:,} transitions. Leave out solver=.")
         from stablemix.planning.surrogate.conic import solve_lp
 
         start = np.where(mdp.core.mask, solve_lp(mdp.core, solver), -1).argmax(axis=1)

@@ -19,7 +19,7 @@ LITTLE = 0.05  # an improvement below this share is next to nothing
 def figures(plan: Plan, result: Evaluation) -> list[str]:
     """The cells under `FIGURES`. The mixing time is from the request's start, with its epsilon."""
     optimal, steps = plan.optimum.gain, _mixing_time(plan, result)
-    loss = f"{max(optimal - result.gain, 0) / abs(optimal):.2%}" if optimal else f"{max(-result.gain, 0):.3g}"
+    loss = f"{max(0, optimal - result.gain) / abs(optimal):.2%}" if optimal else f"{max(0, -result.gain):.3g}"
     slem, bound = format_slem(result.slem, result.slem_error), format_slem(result.bound)
     return [f"{result.gain:.7g}", loss, slem, bound, format_steps(steps)]
 
@@ -35,7 +35,7 @@ def as_text(plan: Plan) -> str:
         for name, result in plan.stages.items()
     ]
     lines = [
-        f"Plan for {len(mdp.analysed):,} states and {mdp.n_actions:,} actions (* marks the policy returned)",
+        f"States: {len(mdp.analysed):,}. Actions: {mdp.n_actions:,}. A * marks the policy returned.",
         format_table(["stage", *FIGURES, *["objective"] * weighed], rows),
         *(textwrap.fill(line, 110, subsequent_indent="  ") for line in _limits(plan) + _poster(plan) + plan.notes),
     ]
@@ -51,6 +51,8 @@ def _limits(plan: Plan) -> list[str]:
             f"Gain given up: {max(plan.gain_loss, 0):.4g} a step; {budget}.{moved} "
             f"Binding: {', '.join(plan.binding) or 'none'}."
         )
+    if request.limits or request.target is not None:
+        lines.append("The first row, from which losses count, is the best policy that meets the limits and the target.")
     for limit, value in zip(request.limits, plan.limit_values, strict=True):
         lines.append(f"{limit.name}: {value:.6g}, and must be {limit.bounds}.")
     if request.start is not None or request.epsilon != 0.25:
@@ -100,20 +102,18 @@ def _budget_notes(plan: Plan) -> list[str]:
 
 
 def _outcome_notes(plan: Plan) -> list[str]:
-    optimum, found = plan.optimum, []
-    before, after = _mixing_time(plan, optimum), _mixing_time(plan, plan)
-    if after > before:
-        advice = "refine=True" if plan.request.delta is not None else 'criterion="mixing_time"'
+    request, core, found = plan.request, plan.mdp.core, []
+    if request.criterion == "bound" and not Chain(core.chain(core.mask.astype(float))).irreducible:
+        return ['Some states are transient under every policy, so the bound is always 1. Use criterion="slem".']
+    if _mixing_time(plan, plan) > _mixing_time(plan, plan.optimum):
+        advice = "refine=True" if request.delta is not None else 'criterion="mixing_time"'
         found.append(f"This policy takes longer to mix than the optimal one. Consider {advice}.")
-    elif _little_gained(plan) and plan.request.max_slem is None and plan.request.max_mixing_time is None:
+    if not request.refine or request.max_slem is not None or request.max_mixing_time is not None:
+        return found
+    if _little_gained(plan):
         found.append("There is next to nothing to gain here: within these limits, nothing found mixes much faster.")
-    elif plan.request.criterion == "mixing_time" and plan.budget and not plan.binding:
+    elif request.criterion == "mixing_time" and plan.budget and not plan.binding:
         found.append("The rest of the budget did not buy a whole step, so it was not spent.")
-    if (
-        plan.request.criterion == "bound"
-        and not Chain(plan.mdp.core.chain(plan.mdp.core.mask.astype(float))).irreducible
-    ):
-        found.append("Some states are transient under every policy, so the bound is always 1.")
     if is_fixed(plan):
         found.append("No choice of action moves the slowest mode, so more gain would not lower the SLEM.")
     return found

@@ -10,6 +10,7 @@ from stablemix.mdp import MDP
 from stablemix.parameters import choice, number, whole
 from stablemix.planning.limit import Limit
 
+DEFAULT_DELTA = 0.1
 CRITERIA = ("slem", "mixing_time", "bound")
 FORMS = ("state", "lifted")
 NORMS = ("spectral", "frobenius")
@@ -76,7 +77,7 @@ def _law(mdp: MDP, given: Any, name: str) -> Any:
 
 
 def _limits(mdp: MDP, limits: Any) -> tuple[Limit, ...]:
-    limits = [limits] if isinstance(limits, Limit) else list(limits)
+    limits = [limits] if isinstance(limits, Limit) else list(limits or ())
     for limit in limits:
         if not isinstance(limit, Limit):
             raise ModelError(f"limits takes Limit(quantity, at_most=...) objects, not a {type(limit).__name__}.")

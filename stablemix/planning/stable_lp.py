@@ -8,6 +8,7 @@ from stablemix.arrays import Floats
 from stablemix.errors import ModelError, PlanningError
 from stablemix.evaluation import Evaluation
 from stablemix.mdp import MDP
+from stablemix.parameters import checked_seed
 from stablemix.planning.baseline import Baseline, unconstrained
 from stablemix.planning.criteria import Bound, Slem
 from stablemix.planning.optimiser.clock import Clock
@@ -21,13 +22,13 @@ from stablemix.planning.routing import with_one_class
 from stablemix.planning.surrogate.native import solve_natively
 from stablemix.planning.surrogate.program import Program, Solution
 
-DEFAULT_GAIN_LOSS = 0.05
+DEFAULT_CAP = 0.05
 LARGEST_SIDE = {"CLARABEL": 60, "SCS": 200}  # of the matrix in a spectral norm
 MOST_CONE_VARIABLES = 50_000
 
 
 def plan_stable_lp(mdp: MDP, request: Request, time_limit: float | None = None, seed: int | None = None) -> Plan:
-    clock, request = Clock(time_limit), _checked(mdp, request)
+    clock, request, seed = Clock(time_limit), _checked(mdp, request), checked_seed(seed)
     baseline = unconstrained(mdp.core)
     optimum, request = baseline.optimum, _with_defaults(request, baseline.optimum.gain)
     assert request.delta is not None and request.weight is not None
@@ -79,7 +80,7 @@ def _with_defaults(request: Request, optimal_gain: float) -> Request:
     """With no weight given, weigh by |g*| so that the reward's unit does not matter, and cap the loss."""
     if request.weight is not None:
         return request
-    share = DEFAULT_GAIN_LOSS if request.max_gain_loss is None else request.max_gain_loss
+    share = DEFAULT_CAP if request.max_gain_loss is None else request.max_gain_loss
     return replace(request, weight=abs(optimal_gain) or 1.0, max_gain_loss=share)
 
 

@@ -1,111 +1,129 @@
 """The baseline under a target: the most gain among the policies with a given stationary law."""
 
+from contextlib import suppress
 from dataclasses import replace
 
 import numpy as np
 import scipy.sparse as sp
 
-from stablemix.arrays import Floats, group_sums, summing
+from stablemix.arrays import Bools, Floats, group_sums, summing
+from stablemix.chains.linear import Pattern
 from stablemix.chains.structure import blocks
 from stablemix.errors import PlanningError
 from stablemix.evaluation import Evaluation
 from stablemix.mdp import MDP
-from stablemix.planning.baseline import Baseline, name_classes
-from stablemix.planning.constrained import JOINING, linprog
+from stablemix.planning.baseline import TARGET_TOLERANCE, Baseline, name_classes
+from stablemix.planning.constrained import JOINING
 from stablemix.planning.heuristics import uniform
-from stablemix.planning.optimiser.limits import Linear
+from stablemix.planning.linear_programs import linprog
+from stablemix.planning.optimiser.limits import Linear, holds
 from stablemix.planning.optimiser.rows import TargetRows
 from stablemix.planning.optimiser.space import policy_of
 from stablemix.planning.routing import with_one_class
 
+MOST_STATES = 20_000
+MOST_ENTANGLED_STATES = 1500
+
 
 def with_target(mdp: MDP, target: Floats, constraints: list[Linear]) -> Baseline:
-    """With η fixed, the balance equations are linear in the policy."""
-    program = _TargetProgram(mdp, target, constraints)
-    inner = program.widest_policy()
-    if inner is None:
-        nearest = _nearest_law(mdp, target)
-        distance = np.abs(nearest.stationary - target).sum() / 2
-        if distance <= 1e-9 and constraints:
-            raise PlanningError("No policy has the target as its stationary law and meets the limits too.", nearest)
-        raise PlanningError(
-            f"No policy has the target as its stationary law. The nearest law found is {distance:.3g} away in total "
-            "variation; it is the `best.stationary` of this error.",
-            nearest,
-        )
-    found = blocks(mdp.chain(inner))
-    if found.n_classes > 1:
-        raise PlanningError(
-            f"Every policy that keeps the target law leaves closed classes apart: {name_classes(mdp, found)}.",
-            Evaluation(mdp, inner),
-        )
-    richest = program.richest_policy(inner)
-    baseline = Baseline(Evaluation(mdp, richest), mdp.r, inner > 0, list(constraints), target)
-    if not baseline.admits(baseline.optimum):
-        joined = TargetRows(inner > 0, mdp, target).nearest((1 - JOINING) * richest + JOINING * inner)
-        baseline = replace(baseline, optimum=Evaluation(mdp, np.where(np.isnan(joined), inner, joined)))
-    if not baseline.admits(baseline.optimum):
-        raise PlanningError("The target could not be met to 1e-7: its masses span too wide a range.", baseline.optimum)
+    _check_size(mdp)
+    richest = _richest_near(mdp, target, constraints)
+    allowed = _usable_pairs(mdp, target)
+    rows = TargetRows(allowed, mdp, target)
+    with np.errstate(all="ignore"):
+        inner = rows.nearest(uniform(allowed))
+    policy = policy_of(richest, uniform(allowed) if np.isnan(inner).any() else inner, 1e-8)
+    baseline = Baseline(Evaluation(mdp, policy), mdp.r, allowed, list(constraints), target)
+    if not np.isnan(inner).any():
+        found = blocks(mdp.chain(inner))
+        if found.n_classes > 1:
+            message = f"Every policy that keeps the target law leaves closed classes apart: {name_classes(mdp, found)}."
+            raise PlanningError(message, Evaluation(mdp, inner))
+        if not baseline.admits(baseline.optimum):  # the LP's solution falls apart, or is too rough
+            joined = _richest_near(mdp, target, constraints, JOINING * target[:, None] * inner)
+            with np.errstate(all="ignore"):
+                policy = rows.nearest(policy_of(joined, inner, 1e-8) * allowed)
+            baseline = replace(baseline, optimum=Evaluation(mdp, inner if np.isnan(policy).any() else policy))
+    if not (baseline.admits(baseline.optimum) and holds(constraints, baseline.optimum.occupancy)):
+        raise PlanningError("No policy with one recurrent class was found that holds the target.", baseline.optimum)
     return baseline
 
 
-class _TargetProgram:
-    """The variables are π(a|s), for pairs that start and stay among the states with mass."""
-
-    def __init__(self, mdp: MDP, target: Floats, constraints: list[Linear]) -> None:
-        self.mdp, self.held = mdp, target > 0
-        stays = (mdp.P @ ~self.held == 0).reshape(mdp.mask.shape)
-        self.pairs = np.flatnonzero(mdp.mask & stays & self.held[:, None])
-        own, self.mass = summing(self.pairs // mdp.n_actions, mdp.n_states), target[self.pairs // mdp.n_actions]
-        inflow = sp.diags_array(1 / target[self.held]) @ (mdp.P[self.pairs] * self.mass[:, None]).T.tocsr()[self.held]
-        self.equal_one = sp.vstack([own[self.held], inflow])
-        rows = [(each.quantity.ravel()[self.pairs] - each.most) * self.mass / each.scale for each in constraints]
-        self.at_most_zero = sp.csr_array(np.reshape(rows, (len(rows), len(self.pairs))))
-
-    def widest_policy(self) -> Floats | None:
-        """A feasible policy that uses every pair that any does: maximise Σ min(τπ, 1), for a scale τ up to 10⁶."""
-        n = len(self.pairs)
-        if n == 0:
-            return None
-        result = linprog(
-            np.r_[-np.ones(n), np.zeros(n + 1)],  # τπ is split into its part up to 1, and the rest
-            A_eq=sp.hstack([self.equal_one, self.equal_one, -np.ones((self.equal_one.shape[0], 1))]),
-            b_eq=np.zeros(self.equal_one.shape[0]),
-            A_ub=sp.hstack([self.at_most_zero, self.at_most_zero, sp.csr_array((self.at_most_zero.shape[0], 1))]),
-            b_ub=np.zeros(self.at_most_zero.shape[0]),
-            bounds=[(0, 1)] * n + [(0, None)] * n + [(1, 1e6)],
-            tolerance=1e-7,
+def _check_size(mdp: MDP) -> None:
+    entangled = Pattern(mdp.chain(uniform(mdp.mask))).iterative
+    most = MOST_ENTANGLED_STATES if entangled else MOST_STATES
+    if mdp.n_states > most:
+        raise PlanningError(
+            f"A target needs linear programs, which can take {most:,} states of a model with a graph like this one's; "
+            f"it has {mdp.n_states:,}. Limits on the shares of groups of states have no such bound."
         )
-        return self._policy(result.x[:n] + result.x[n:-1], 1e-6) if result.success else None
 
-    def richest_policy(self, otherwise: Floats) -> Floats:
-        reward = self.mass * self.mdp.r.ravel()[self.pairs]
-        if np.ptp(self.mdp.r[self.mdp.mask]) == 0:
-            return otherwise
+
+def _richest_near(mdp: MDP, target: Floats, constraints: list[Linear], least: Floats | None = None) -> Floats:
+    """The occupancy x ≥ least with the most gain, among those whose law is nearest to the target."""
+    pairs, n = np.flatnonzero(mdp.mask), mdp.n_states
+    own, eye = summing(pairs // mdp.n_actions, n), sp.eye_array(n)
+    # The variables are x, and what each state's mass lacks and has to spare.
+    blocks_of_rows = [[own - mdp.P[pairs].T, None, None], [np.ones((1, len(pairs))), None, None], [own, eye, -eye]]
+    distance = np.r_[np.zeros(len(pairs)), np.ones(2 * n)]
+    limits = [np.r_[(each.quantity.ravel()[pairs] - each.most) / each.scale, np.zeros(2 * n)] for each in constraints]
+    floor = np.r_[np.zeros(len(pairs)) if least is None else least.ravel()[pairs], np.zeros(2 * n)]
+
+    def solved(cost: Floats, rows: list[Floats], most: list[float]) -> Floats | None:
         result = linprog(
-            -reward / (np.abs(reward).max() or 1),
-            A_eq=self.equal_one,
-            b_eq=np.ones(self.equal_one.shape[0]),
-            A_ub=self.at_most_zero,
-            b_ub=np.zeros(self.at_most_zero.shape[0]),
+            cost,
+            A_eq=sp.block_array(blocks_of_rows),
+            b_eq=np.r_[np.zeros(n), 1, target],
+            A_ub=np.reshape(rows, (len(rows), len(cost))),
+            b_ub=most,
+            bounds=np.column_stack([floor, np.full(len(floor), np.inf)]),
         )
-        return self._policy(result.x, 1e-12) if result.success else otherwise
+        return None if result is None else np.maximum(result.x, 0)
 
-    def _policy(self, weights: Floats, noise: float) -> Floats:
-        table = group_sums(self.pairs, np.where(weights > noise, weights, 0), self.mdp.mask.size)
-        return policy_of(table.reshape(self.mdp.mask.shape), uniform(self.mdp.mask))
+    def occupancy(solution: Floats) -> Floats:
+        return group_sums(pairs, solution[: len(pairs)], mdp.mask.size).reshape(mdp.mask.shape)
+
+    nearest = solved(distance, limits, [0.0] * len(limits))
+    if nearest is None:
+        raise PlanningError("No policy meets the limits, whatever its stationary law.")
+    if distance @ nearest > 2 * TARGET_TOLERANCE:
+        x = occupancy(nearest)
+        raise PlanningError(
+            f"No policy{' within the limits' * bool(limits)} has the target as its stationary law. The nearest law is "
+            f"{distance @ nearest / 2:.3g} away in total variation; it is the `best.stationary` of this error.",
+            Evaluation(mdp, with_one_class(mdp, policy_of(x, uniform(mdp.mask), 1e-12), x.sum(axis=1))),
+        )
+    reward = np.r_[mdp.r.ravel()[pairs] / (np.abs(mdp.r).max() or 1), np.zeros(2 * n)]
+    for slack in (1e-12, 1e-9):
+        richest = solved(-reward, [*limits, distance], [0.0] * len(limits) + [distance @ nearest + slack])
+        if richest is not None:
+            return occupancy(richest)
+    raise PlanningError("The most gain at the target could not be found: its masses span too wide a range.")
 
 
-def _nearest_law(mdp: MDP, target: Floats) -> Evaluation:
-    """The policy whose stationary law is nearest to the target in total variation."""
-    pairs, eye = np.flatnonzero(mdp.mask), sp.eye_array(mdp.n_states)
-    own = summing(pairs // mdp.n_actions, mdp.n_states)
-    result = linprog(
-        np.r_[np.zeros(len(pairs)), np.ones(2 * mdp.n_states)],
-        A_eq=sp.block_array(
-            [[own - mdp.P[pairs].T, None, None], [np.ones((1, len(pairs))), None, None], [own, eye, -eye]]
-        ),
-        b_eq=np.r_[np.zeros(mdp.n_states), 1, target],
-    )
-    x = group_sums(pairs, result.x[: len(pairs)] if result.success else None, mdp.mask.size).reshape(mdp.mask.shape)
-    return Evaluation(mdp, with_one_class(mdp, policy_of(x, uniform(mdp.mask), 1e-12), x.sum(axis=1)))
+def _usable_pairs(mdp: MDP, target: Floats) -> Bools:
+    """The pairs that some policy with the target law uses, and every pair of the states without mass.
+
+    With η fixed, balance is linear in π. Maximising Σ min(τπ, 1) over a scale τ ≤ 10⁶ uses every pair that can be.
+    Where tiny masses defeat that LP, only the pairs that lead to a state without mass are ruled out.
+    """
+    held = target > 0
+    usable = mdp.mask & ((mdp.P @ ~held == 0).reshape(mdp.mask.shape) | ~held[:, None])
+    pairs = np.flatnonzero(usable & held[:, None])
+    states, n = pairs // mdp.n_actions, len(pairs)
+    inflow = sp.diags_array(1 / target[held]) @ (mdp.P[pairs] * target[states, None]).T.tocsr()[held]
+    ones = sp.vstack([summing(states, mdp.n_states)[held], inflow])
+    with suppress(PlanningError):
+        result = (
+            None
+            if target[held].min() < 1e-8
+            else linprog(
+                np.r_[-np.ones(n), np.zeros(n + 1)],  # τπ is split into its part up to 1, and the rest
+                A_eq=sp.hstack([ones, ones, -np.ones((ones.shape[0], 1))]),
+                b_eq=np.zeros(ones.shape[0]),
+                bounds=[(0, 1)] * n + [(0, None)] * n + [(1, 1e6)],
+            )
+        )
+        if result is not None:
+            usable.ravel()[pairs[result.x[:n] < 1e-6]] = False
+    return np.where(usable.any(axis=1, keepdims=True), usable, mdp.mask)

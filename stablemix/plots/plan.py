@@ -28,11 +28,15 @@ def plot_policy(plan: Plan, ax: Any = None) -> Any:
     ax, mdp = get_axes(ax, (9, 3.5)), plan.mdp
     shown = np.sort(mdp.analysed[np.argsort(-plan.stationary[mdp.analysed], kind="stable")[:MOST_COLUMNS]])
     table = np.ma.masked_where(~mdp.mask[shown], plan.policy[shown]).T
+    fitting = max(5, int(ax.bbox.width / ax.figure.dpi * 5))  # labels across the axes
     ax.set_facecolor("lightgrey")
     image = ax.imshow(table, cmap="Blues", vmin=0, vmax=1, aspect="auto", interpolation="nearest")
     ax.figure.colorbar(image, ax=ax, label="probability")
     ax.plot(plan.optimum.policy[shown].argmax(axis=1), ".", color="tab:red", markersize=4)
-    for axis, labels, most in ((ax.xaxis, [mdp.states[s] for s in shown], 40), (ax.yaxis, mdp.actions, 20)):
+    for axis, labels, most in (
+        (ax.xaxis, [mdp.states[s] for s in shown], fitting),
+        (ax.yaxis, mdp.actions, 20),
+    ):
         ticks = range(0, len(labels), math.ceil(len(labels) / most))
         axis.set_ticks(ticks, [plain_text(str(labels[k])[:24]) for k in ticks], fontsize="x-small")
     ax.tick_params(axis="x", labelrotation=90)
@@ -44,16 +48,16 @@ def plot_policy(plan: Plan, ax: Any = None) -> Any:
 def plot_spectrum(plan: Plan, ax: Any = None) -> Any:
     """The eigenvalues, and a circle at each SLEM. A large model shows only the slowest mode."""
     ax, circle = get_axes(ax, (5, 5.5)), np.exp(1j * np.linspace(0, 2 * np.pi, 300))
+    whole_spectrum = plan.chain.n <= 1500
+    title = "Eigenvalues" if whole_spectrum else "The slowest eigenvalues"
     ax.plot(circle.real, circle.imag, color="grey", linewidth=0.6)
     for name, result, colour in _compared(plan):
         slowest = result.chain.mode.eigenvalue
-        values = (
-            eigenvalues(result.chain.matrix) if result.chain.n <= 1500 else np.array([1, slowest, np.conj(slowest)])
-        )
+        values = eigenvalues(result.chain.matrix) if whole_spectrum else np.array([1, slowest, np.conj(slowest)])
         label = f"{name}, SLEM {format_slem(result.slem, result.slem_error)}"
         ax.plot(values.real, values.imag, "o", color=colour, markersize=3.5, alpha=0.7, label=label)
         ax.plot(result.slem * circle.real, result.slem * circle.imag, "--", color=colour, linewidth=0.8)
-    ax.set(aspect="equal", xlabel="real part", ylabel="imaginary part", title="Eigenvalues", ylim=(-1.5, 1.1))
+    ax.set(aspect="equal", xlabel="real part", ylabel="imaginary part", title=title, ylim=(-1.5, 1.1))
     ax.legend(fontsize="small", loc="lower center", frameon=False)
     return ax
 
@@ -64,14 +68,14 @@ def plot_response(
     """A fleet's mean over time after all of it is put in `start`: by default the request's, or π*'s worst."""
     ax, mdp = get_axes(ax), plan.mdp
     start = plan.request.start if start is None else start
-    law = mdp.law({mdp.states[plan.optimum.worst_start()]: 1} if start is None else start)
+    law = mdp.law({plan.optimum.worst_start(): 1} if start is None else start)
     times = {name: result.mixing_time(plan.request.epsilon, law) for name, result, _ in _compared(plan)}
     longest = max((time for time in times.values() if time < math.inf), default=math.inf)
     steps = int(np.clip(1.2 * longest, 20, MOST_DEFAULT_STEPS)) if steps is None else whole("steps", steps, 1)
     for name, result, colour in _compared(plan):
         legend = f"{name}: gain {result.gain:.4g}, recovery time {format_steps(times[name])}"
         ax.plot(result.response(steps, law, quantity), color=colour, linewidth=1.5, label=legend)
-        ax.axhline(result.response(0, result.stationary, quantity)[0], color=colour, linestyle=":", linewidth=0.8)
+        ax.axhline(result.response(0, result.limit(law), quantity)[0], color=colour, linestyle=":", linewidth=0.8)
     origin = mdp.name_state(law.argmax()) if law.max() == 1 else "the given law"
     ax.set_title(plain_text(textwrap.shorten(f"A fleet's response to starting from {origin}", 80)))
     ax.set(xlabel="step", ylabel=plain_text(label or f"mean {'reward' if quantity is None else 'quantity'}"))

@@ -92,7 +92,7 @@ def measure_mixing(
         if not start_set:
             law, start_name = np.bincount(paths[0], minlength=mdp.n_states) / rollouts, "the environment's own start"
     return Measurement(
-        **vars(measure_decay(histograms, evaluation.stationary)),
+        **vars(measure_decay(histograms, evaluation.limit(law))),
         exact=evaluation.tv_curve(steps, law),
         slem=float(evaluation.slem),
         slem_error=float(evaluation.slem_error),
@@ -130,7 +130,7 @@ def _start(evaluation: Evaluation, start: Any) -> tuple[Floats, str]:
     """The law of the first state, and its name."""
     mdp = evaluation.mdp
     if start is None:
-        worst = evaluation.worst_start()
+        worst = mdp.state_index(evaluation.worst_start())
         return np.eye(1, mdp.n_states, worst)[0], f"{mdp.name_state(worst)} (the worst start)"
     law = mdp.law(start)
     analysed_law(mdp, law)  # refuses a state that the task never reaches
@@ -140,8 +140,9 @@ def _start(evaluation: Evaluation, start: Any) -> tuple[Floats, str]:
 def _default_steps(evaluation: Evaluation, start: Floats, rollouts: int, method: str) -> int:
     """A quarter more than the exact distance takes to sink to the noise floor."""
     most = STEPS_WITHOUT_MIXING if evaluation.slem >= 1 else MOST_DEFAULT_STEPS[method]
-    floor = max(noise_floor(evaluation.stationary, rollouts), 1 / rollouts)
-    distances = (tv_distance(law, evaluation.stationary) for law in evaluation.laws(most, start))
+    steady = evaluation.limit(start)
+    floor = max(noise_floor(steady, rollouts), 1 / rollouts)
+    distances = (tv_distance(law, steady) for law in evaluation.laws(most, start))
     sunk = next((step for step, distance in enumerate(distances) if distance <= floor), most)
     return min(max(sunk + sunk // 4, FEWEST_DEFAULT_STEPS), most)
 

@@ -73,6 +73,10 @@ class Slem:
             steps, u = min((first if scaled else plain) * factor, most), scaling(path.point) if scaled else None
             # On an entangled model the eigenvalues crowd a circle, and finding the largest costs as much as a stage.
             judged = space.pattern.method != "krylov" or factor == schedule[-1][0]
+            before = path.search.best.slem
             yield Stage(partial(root_norm, steps=steps, u=u, seed=seed), evaluations, judged)
             if judged and not (polish or (space.is_small and path.problem.cost.any())) and is_fixed(path.result):
                 return  # sharper stages could only win back a little gain
+            costly = steps * space.pattern.graph.nnz > 1e7 and not space.is_small
+            if judged and costly and not polish and abs(before - path.result.slem) < 0.03 * (1 - before):
+                return

@@ -24,6 +24,7 @@ class Clock:
     def __init__(self, time_limit: float | None = None) -> None:
         if time_limit is not None and not (isinstance(time_limit, Real) and time_limit >= 0):
             raise ModelError(f"time_limit must be 0 or more seconds, not {time_limit!r}.")
+        self.limit = time_limit
         self.deadline = math.inf if time_limit is None else time.monotonic() + time_limit
         self.outcome, self.stopped = "finished", False
         self._bar: Any = None

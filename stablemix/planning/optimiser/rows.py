@@ -65,10 +65,12 @@ class TargetRows(Rows):
         potential = self.potential
         dual, policy, imbalance = self._tilted(weights, potential)
         for _ in range(60):
-            if np.abs(imbalance / self.target[self.held]).max() < 1e-13:
+            if (np.abs(imbalance) <= 1e-13 * self.target[self.held] + 1e-16).all():
                 break
             step = self._curvature(policy)(imbalance)
-            step /= max(1, np.abs(self.P @ step - np.mean(step)).max() / 5)
+            tilts = (self.P @ step).reshape(policy.shape)
+            rises = (policy * tilts).sum(axis=1, keepdims=True) - tilts
+            step /= max(1, (rises / (5 - np.log(policy + 1e-300)))[weights > 0].max())  # no weight grows past e⁵
             while (trial := self._tilted(weights, potential - step))[0] > dual + 1e-13:
                 step /= 2
             potential, (dual, policy, imbalance) = potential - step, trial

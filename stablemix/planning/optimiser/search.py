@@ -115,7 +115,8 @@ class Search:
                 path = self.leader = min(paths, key=lambda each: each.record)
                 path.advance(stages)
                 self._tidy()
-        if path is not None:  # it may have been cut short, or have ended on a stage that is not judged
+        # The path may have been cut short, or have ended on a stage that is not judged.
+        if path is not None and np.isfinite(path.policy).all():
             with np.errstate(all="ignore"):
                 path.judge()
         return self.best
@@ -182,7 +183,9 @@ class Path:
         finally:
             tolerances = np.array([each.tolerance for each in problem.constraints] + [0.0] * (level is not None))
             theta = self.descent.restored(at, at(self.descent.theta), tolerances).theta
-            self.policy, self._result = problem.rows.policy(theta)[0], None
+            policy = problem.rows.policy(theta)[0]
+            if np.isfinite(policy).all():  # a target can defeat the tilt
+                self.policy, self._result = policy, None
 
     def _level(self, stage: Stage) -> float | None:
         """The ceiling for the stand-in, if it goes on differing from the true figure by what it does now."""

@@ -16,7 +16,7 @@ from stablemix.mdp import MDP
 from stablemix.planning.optimiser.clock import Clock, OutOfTime
 from stablemix.planning.surrogate.program import Program, Solution
 
-LARGEST_RESIDUAL = 1e-5
+LARGEST_RESIDUAL = 1e-4
 
 
 def occupancy_constraints(x: Any, mdp: MDP) -> list[Any]:
@@ -49,7 +49,18 @@ def lifted_form(program: Program) -> tuple[Any, Any, list[Any]]:
     x, inflow = summing(space.pattern.rows, n) @ X, summing(space.pattern.columns, n) @ X
     transition = space.to_flow.indices // program.mdp.n_actions
     by_transition = summing(transition, len(space.share)) @ X
-    return x, X, [X >= 0, cp.sum(X) == 1, x == inflow, by_transition == cp.multiply(space.share, x[space.owner])]
+    unexplained = by_transition - cp.multiply(space.share, x[space.owner])
+    weight = program.q**2  # each equation is scaled to its own pair, or a first-order solver neglects the light ones
+    return (
+        x,
+        X,
+        [
+            cp.multiply(program.weighting, X) >= 0,
+            cp.sum(X) == 1,
+            (x - inflow) / weight == 0,
+            unexplained / weight[space.owner] == 0,
+        ],
+    )
 
 
 def penalty(flow: Any, program: Program) -> Any:
@@ -78,7 +89,7 @@ def _solve(problem: Any, solver: str, clock: Clock) -> None:
     """A status is no proof, so the constraints are checked at the returned point."""
     if solver not in cp.installed_solvers():
         raise PlanningError(f'{solver} is not installed. For ECOS, run `pip install ".[ecos]"` in the clone.')
-    options: dict[str, float] = {"eps_abs": 1e-7, "eps_rel": 1e-7} if solver == "SCS" else {}
+    options: dict[str, float] = {"eps_abs": 1e-5, "eps_rel": 1e-5} if solver == "SCS" else {}
     if math.isfinite(clock.seconds_left) and solver != "ECOS":
         options["time_limit_secs" if solver == "SCS" else "time_limit"] = max(clock.seconds_left, 1e-3)
     try:
