@@ -11,7 +11,7 @@ from stablemix.baselines.learners import LEARNERS
 from stablemix.baselines.summary import Row, mean_interval, name_of
 from stablemix.formatting import format_slem, format_steps
 from stablemix.planning import claims
-from stablemix.planning.stable_lp import DEFAULT_GAIN_LOSS
+from stablemix.planning.stable_lp import DEFAULT_CAP
 
 Results = dict[str, Comparison]
 
@@ -286,7 +286,7 @@ def little_to_gain(results: Results) -> dict[str, list[str]]:
 def findings(results: Results, deltas: Sequence[float]) -> dict[str, Any]:
     return {
         "states": [result.mdp.n_states for result in results.values()],
-        "thresholds": {"tie": TIE, "little": LITTLE, "stuck": STUCK, "far": FAR, "cap": DEFAULT_GAIN_LOSS},
+        "thresholds": {"tie": TIE, "little": LITTLE, "stuck": STUCK, "far": FAR, "cap": DEFAULT_CAP},
         "largest_budget": next(iter(results.values())).frontier("slem").rows[-1]["policy"],
         "surrogate": surrogate(results, deltas),
         "bounds": bounds(results, deltas),

@@ -20,7 +20,7 @@ from stablemix.planning.optimiser.space import Point, Slope
 MIXED = 0.15  # ‖Bᵏ‖ at about twice the mixing time
 SMALL = ((1, 80), (1, 80), (2, 100), (4, 100), (8, 100), (32, 100), (256, 60))  # (multiple of k, evaluations)
 SHARP = 5  # the stages that a sharp start skips
-LARGE = ((1, 60), (2, 60), (4, 40))
+LARGE = ((1, 60), (2, 60), (4, 65))
 
 
 def root_norm(point: Point, steps: int, u: Floats | None = None, seed: int = 0) -> tuple[float, Callable[[], Slope]]:

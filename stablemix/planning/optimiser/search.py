@@ -17,6 +17,7 @@ from stablemix.planning.optimiser.rows import Rows
 from stablemix.planning.optimiser.space import Point, Slope, Smooth, Space, policy_of
 
 RACE = 2  # stages that every start gets, before the best goes on alone
+LONG_RACE = 5  # where stages are cheap, yet local optima are many
 MARGIN = 2e-4  # how far under a ceiling to aim, until the aim proves true
 NEGLIGIBLE = 1e-6  # probabilities below this are dropped, if that costs nothing
 
@@ -111,7 +112,7 @@ class Search:
                 self.clock.tick()
                 paths = [Path(self, start) for start in starts()]
                 for path in paths if len(paths) > 1 else []:
-                    path.advance(RACE)
+                    path.advance(LONG_RACE if 10 < self.problem.space.n <= 64 else RACE)
                 path = self.leader = min(paths, key=lambda each: each.record)
                 path.advance(stages)
                 self._tidy()
