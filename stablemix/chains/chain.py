@@ -11,6 +11,7 @@ from stablemix.chains.iteration import settled_average
 from stablemix.chains.long_run import LongRun
 from stablemix.chains.spectrum import Mode, second_singular_value, slowest_mode
 from stablemix.errors import ModelError
+from stablemix.threads import one_blas_thread
 
 SMALLEST_EPSILON = 1e-10
 
@@ -62,7 +63,8 @@ class Chain:
         """The slowest mode: its modulus is the SLEM."""
         if not self.converges:
             return Mode(1 + 0j, 0.0)
-        found = slowest_mode(self.matrix, self.blocks, self.long_run if self.irreducible else None)
+        with one_blas_thread():
+            found = slowest_mode(self.matrix, self.blocks, self.long_run if self.irreducible else None)
         return found._replace(error=min(found.error, max(found.value, 1 - found.value)))
 
     @cached_property

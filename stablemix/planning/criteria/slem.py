@@ -19,6 +19,7 @@ from stablemix.planning.optimiser.space import Point, Slope
 
 MIXED = 0.15  # ‖Bᵏ‖ at about twice the mixing time
 SMALL = ((1, 80), (1, 80), (2, 100), (4, 100), (8, 100), (32, 100), (256, 60))  # (multiple of k, evaluations)
+MOST_STEPS = 26_000  # k × evaluations, in one stage on a large model
 SHARP = 5  # the stages that a sharp start skips
 LARGE = ((1, 60), (2, 60), (4, 65))
 
@@ -56,27 +57,47 @@ def scaling(point: Point) -> Floats | None:
     return chain.long_run.log_masses / 2 if chain.irreducible else None
 
 
+def first_horizon(point: Point) -> tuple[int, bool]:
+    """Where k starts, and whether to scale.
+
+    In a long queue ‖Bᵏ‖ stays near 1 until the far end has drained. Scaling by η shows the SLEM at once.
+    """
+    most, u = powers.longest(point.space.pattern), scaling(point)
+    scaled = horizon(point, most, u)
+    plain = scaled if u is None else horizon(point, min(8 * scaled, most))
+    return (scaled, True) if plain >= 8 * scaled or scaled < most // 2 < plain else (plain, False)
+
+
+def schedule(path: Path, first: int) -> list[tuple[int, int]]:
+    """(k, evaluations) of each stage. On a large model, more evaluations at a lower k pay better."""
+    space, most = path.problem.space, powers.longest(path.problem.space.pattern)
+    if space.is_small:
+        stages = [(min(first * factor, most), evaluations) for factor, evaluations in SMALL[SHARP * path.sharp :]]
+    else:
+        capped = [(min(first * factor, most, max(first, MOST_STEPS // 50)), count) for factor, count in LARGE]
+        stages = [(steps, min(count, max(MOST_STEPS // steps, 20))) for steps, count in capped]
+    return stages + [(stages[-1][0], 15)] * (0 if path.problem.ceiling is None else 3)
+
+
 class Slem:
     def figure(self, result: Evaluation) -> tuple[float, float]:
         return result.slem, result.slem_error
 
     def stages(self, path: Path) -> Iterator[Stage]:
-        """In a long queue ‖Bᵏ‖ stays near 1 until the far end has drained. Scaling by η shows the SLEM at once."""
-        space, point = path.problem.space, path.point
-        most, u = powers.longest(space.pattern), scaling(point)
-        first = horizon(point, most, u)
-        plain = first if u is None else horizon(point, min(8 * first, most))
-        scaled = plain >= 8 * first or first < most // 2 < plain
-        schedule = (SMALL if space.is_small else LARGE)[SHARP * path.sharp :]
-        polish = [(schedule[-1][0], 15)] * (0 if path.problem.ceiling is None else 3)
-        for seed, (factor, evaluations) in enumerate((*schedule, *polish)):
-            steps, u = min((first if scaled else plain) * factor, most), scaling(path.point) if scaled else None
+        first, scaled = first_horizon(path.point)
+        for number, (steps, evaluations) in enumerate(schedule(path, first)):
             # On an entangled model the eigenvalues crowd a circle, and finding the largest costs as much as a stage.
-            judged = space.pattern.method != "krylov" or factor == schedule[-1][0]
-            before = path.search.best.slem
-            yield Stage(partial(root_norm, steps=steps, u=u, seed=seed), evaluations, judged)
-            if judged and not (polish or (space.is_small and path.problem.cost.any())) and is_fixed(path.result):
-                return  # sharper stages could only win back a little gain
-            costly = steps * space.pattern.graph.nnz > 1e7 and not space.is_small
-            if judged and costly and not polish and abs(before - path.result.slem) < 0.03 * (1 - before):
+            judged = path.problem.space.pattern.method != "krylov" or number >= len(LARGE) - 1
+            before, u = path.search.best.slem, scaling(path.point) if scaled else None
+            yield Stage(partial(root_norm, steps=steps, u=u, seed=number), evaluations, judged)
+            if judged and path.problem.ceiling is None and _exhausted(path, steps, before):
                 return
+
+
+def _exhausted(path: Path, steps: int, before: float) -> bool:
+    """Whether sharper stages would buy too little: the mode is fixed, or a costly stage has hardly moved it."""
+    space = path.problem.space
+    if space.is_small:
+        return not path.problem.cost.any() and is_fixed(path.result)
+    stalled = steps * space.pattern.graph.nnz > 1e7 and abs(before - path.result.slem) < 0.03 * (1 - before)
+    return stalled or is_fixed(path.result)

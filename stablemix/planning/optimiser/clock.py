@@ -4,14 +4,12 @@ import math
 import time
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
-from functools import cache
 from numbers import Real
 from typing import Any
 
-from threadpoolctl import ThreadpoolController
-
 from stablemix.errors import ModelError
 from stablemix.progress import progress_bar
+from stablemix.threads import one_blas_thread
 
 
 class OutOfTime(Exception):
@@ -49,10 +47,10 @@ class Clock:
 
     @contextmanager
     def working(self, description: str) -> Iterator[None]:
-        """Run a block that may be cut short. BLAS gets one thread: on small products more only get in the way."""
+        """Run a block that may be cut short."""
         with ExitStack() as stack:
             self._bar = stack.enter_context(progress_bar(description))
-            stack.enter_context(_thread_pools().limit(limits=1, user_api="blas"))
+            stack.enter_context(one_blas_thread())
             try:
                 yield
             except OutOfTime:
@@ -60,8 +58,3 @@ class Clock:
             except KeyboardInterrupt:
                 self.outcome, self.stopped = "interrupted", True
         self._bar = None
-
-
-@cache
-def _thread_pools() -> ThreadpoolController:
-    return ThreadpoolController()

@@ -1,0 +1,16 @@
+"""BLAS threads. On the many small products of an iterative method, more than one only get in the way."""
+
+from functools import cache
+from typing import Any
+
+from threadpoolctl import ThreadpoolController
+
+
+def one_blas_thread() -> Any:
+    """A context manager."""
+    return _pools().limit(limits=1, user_api="blas")
+
+
+@cache
+def _pools() -> ThreadpoolController:
+    return ThreadpoolController()
