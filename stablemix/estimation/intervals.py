@@ -18,7 +18,7 @@ from stablemix.progress import progress_bar
 SMALL = 300  # states
 REPLANS = 8
 FEW_TRIES = 10
-GAP_STRETCH = 1.5  # found by simulation, with policies that are best for the true model
+GAP_STRETCH = 5  # enough in simulations of five models, with policies that are best for the true one
 Planner = Callable[[MDP], Floats]
 
 
@@ -123,8 +123,9 @@ def _with_mirror_image(low: Floats, high: Floats, believed: Floats) -> tuple[Flo
     """Widen [low, high] to hold its reflection in the believed value.
 
     Noise that moves a figure one way from the estimate to a draw may have moved it the same way from the truth to
-    the estimate. For a tuned policy it moves it back instead, and the data cannot tell the two apart. Where
-    eigenvalues meet, the first noise shrinks the gap more than the second, so that reflection is stretched.
+    the estimate. For a tuned policy it moves it back instead, and the data cannot tell the two apart. Where m
+    eigenvalues meet, the gap shrinks like the m-th root of the noise. The first noise then does several times what
+    the second does, so that reflection is stretched.
     """
     with np.errstate(invalid="ignore"):
         reflected = [2 * believed - high, believed + (believed - low) * [1, GAP_STRETCH, 1]]

@@ -10,8 +10,7 @@ from stablemix.planning.optimiser.limits import Constraint
 from stablemix.planning.optimiser.search import Problem, Start
 from stablemix.planning.optimiser.space import Point, policy_of
 
-TINY = 6  # states
-SCATTERED = 8
+SCATTERED = ((3, 20), (6, 8))  # (most states, random starts): tiny models are cheap, and full of local optima
 
 
 def softened(policy: Floats, allowed: Bools) -> Floats:
@@ -34,7 +33,8 @@ def starts(
         found.append(
             _tuned(problem, budgets, lambda e: epsilon_greedy(problem.anchor.policy, space.allowed, e), 1e-6, 0.9)
         )
-    scattered = [_scattered(space.allowed, rng) for _ in range(SCATTERED if space.n <= TINY else 0)]
+    count = next((count for most, count in SCATTERED if space.n <= most), 0)
+    scattered = [_scattered(space.allowed, rng) for _ in range(count)]
     return [Start(policy) for policy in found] + [Start(policy, sharp=True) for policy in scattered]
 
 
