@@ -118,7 +118,9 @@ def test_intervals_cover_a_policy_that_was_planned_on_the_same_data():
         hits.append(
             [truth.gain in intervals.gain, truth.slem in intervals.slem, truth.mixing_time() in intervals.mixing_time]
         )
-        assert np.ptp(intervals.gain) < 0.05 * truth.gain and np.ptp(intervals.slem) < 0.2
+        assert np.ptp(intervals.gain) < 0.05 * truth.gain
+        assert intervals.slem.high - truth.slem < 0.1  # the end to plan with; the other is stretched on purpose
+        assert np.ptp(intervals.slem) < 0.5
     assert np.mean(hits, axis=0).min() >= 0.9
 
 

@@ -27,7 +27,8 @@ def has_sb3() -> bool:
 
 def require_sb3() -> None:
     if not has_sb3():
-        raise ImportError(f"PPO, A2C and DQN need Stable-Baselines3, which is not installed. {HOW_TO_INSTALL}")
+        message = f"PPO, A2C and DQN need Stable-Baselines3, which is not installed. {HOW_TO_INSTALL}"
+        raise ImportError(message, name="stable_baselines3")
 
 
 @contextmanager
