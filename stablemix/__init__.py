@@ -1,6 +1,6 @@
 """Policies for average-reward MDPs that give up a little reward to reach their steady state much sooner."""
 
-from stablemix.agents import Agent, FastMixingAgent, LearningAgent, StableLPAgent, optimal_plan
+from stablemix.agents import Agent, FastMixingAgent, LearningAgent, StableLPAgent
 from stablemix.baselines import Comparison, Method, compare
 from stablemix.chains import mixing_time, slem, stationary, tv_curve
 from stablemix.envs import Continuing, GridModel, TabularEnv, TabularVectorEnv, discretize, effective_policy
@@ -16,6 +16,7 @@ from stablemix.planning import (
     Plan,
     epsilon_greedy_plan,
     frontier,
+    optimal_plan,
     softmax_plan,
 )
 from stablemix.rollouts import Measurement, RecordHistograms, RecordVectorHistograms, measure_mixing, policy_table

@@ -16,20 +16,20 @@ class OutOfTime(Exception):
     pass
 
 
-class Clock:
+class Deadline:
     """`outcome` is "finished" unless some work was cut short by the "time_limit" or was "interrupted"."""
 
     def __init__(self, time_limit: float | None = None) -> None:
         if time_limit is not None and not (isinstance(time_limit, Real) and time_limit >= 0):
             raise ModelError(f"time_limit must be 0 or more seconds, not {time_limit!r}.")
         self.limit = time_limit
-        self.deadline = math.inf if time_limit is None else time.monotonic() + time_limit
+        self._end = math.inf if time_limit is None else time.monotonic() + time_limit
         self.outcome, self.stopped = "finished", False
         self._bar: Any = None
 
     @property
     def seconds_left(self) -> float:
-        return self.deadline - time.monotonic()
+        return self._end - time.monotonic()
 
     def tick(self) -> None:
         if self.stopped or self.seconds_left <= 0:
@@ -38,9 +38,9 @@ class Clock:
             self._bar.update()
 
     @contextmanager
-    def share(self, fraction: float) -> Iterator["Clock"]:
-        """A clock with a part of the time that is left, so that later work still gets its turn."""
-        part = Clock(max(self.seconds_left, 0) * fraction)
+    def share(self, fraction: float) -> Iterator["Deadline"]:
+        """A deadline with a part of the time that is left, so that later work still gets its turn."""
+        part = Deadline(max(self.seconds_left, 0) * fraction)
         yield part
         if part.stopped:
             self.outcome, self.stopped = part.outcome, part.outcome == "interrupted"

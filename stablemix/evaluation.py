@@ -64,6 +64,13 @@ class Evaluation:
         """x(s, a) = η(s) π(a|s)."""
         return read_only(self.stationary[:, None] * self.policy)
 
+    @cached_property
+    def bias(self) -> Floats:
+        """h(s) = Σₜ (E[rₜ | s] − gain): what a start earns in all, beyond the gain. Its long-run average is 0."""
+        surplus = ((self.policy * self.mdp.r).sum(axis=1) - self.gain_by_state)[self.mdp.analysed]
+        pinned = self.chain.long_run.bias(surplus)
+        return read_only(self._on_all_states(pinned - self.chain.long_run.averages(pinned)))
+
     @property
     def slem(self) -> float:
         """The second largest modulus among M's eigenvalues."""

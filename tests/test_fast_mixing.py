@@ -15,8 +15,8 @@ from builders import (
 )
 
 from stablemix import MDP, FastMixingAgent, ModelError, PlanningError, StableLPAgent, optimal_plan, softmax_plan
+from stablemix.deadline import Deadline
 from stablemix.envs import families
-from stablemix.planning.optimiser.clock import Clock
 
 CRITERIA = ["slem", "mixing_time", "bound"]
 
@@ -203,7 +203,7 @@ def test_ctrl_c_keeps_the_best_so_far(monkeypatch):
         if next(ticks, None) is None:
             raise KeyboardInterrupt
 
-    monkeypatch.setattr(Clock, "tick", tick)
+    monkeypatch.setattr(Deadline, "tick", tick)
     plan = FastMixingAgent(families.thermostat()).plan
     assert plan.status == "interrupted"
     assert plan.slem < plan.optimum.slem - 0.02

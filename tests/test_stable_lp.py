@@ -6,9 +6,8 @@ import numpy as np
 import pytest
 from builders import chain_of, occupancy_of, plain_mixing_time, plain_slem, random_mdp, sparse_mdp
 
-from stablemix import MDP, ModelError, StableLPAgent, optimal_plan
+from stablemix import MDP, ModelError, StableLPAgent, deadline, optimal_plan
 from stablemix.envs import families
-from stablemix.planning.optimiser import clock
 
 
 @pytest.fixture(scope="module")
@@ -89,7 +88,9 @@ def test_no_time_at_all_returns_the_optimum(solver):
 
 
 def test_running_out_of_time_keeps_the_progress(monkeypatch):
-    monkeypatch.setattr(clock.time, "monotonic", itertools.count().__next__)  # a second for each look at the clock
+    monkeypatch.setattr(
+        deadline.time, "monotonic", itertools.count().__next__
+    )  # a second for each look at the deadline
     plan = StableLPAgent(families.thermostat(), 0.1, time_limit=150).plan
     assert plan.status == "time_limit"
     assert plan.objective() > plan.objective(plan.optimum) + 0.05

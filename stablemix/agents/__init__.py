@@ -3,6 +3,5 @@
 from stablemix.agents.base import Agent
 from stablemix.agents.learning import LearningAgent
 from stablemix.agents.planners import FastMixingAgent, StableLPAgent
-from stablemix.agents.qualified import EstimatedPlan, optimal_plan
 
-__all__ = ["Agent", "EstimatedPlan", "FastMixingAgent", "LearningAgent", "StableLPAgent", "optimal_plan"]
+__all__ = ["Agent", "FastMixingAgent", "LearningAgent", "StableLPAgent"]

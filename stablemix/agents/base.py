@@ -5,12 +5,9 @@ from typing import Any, Self
 
 import numpy as np
 
-from stablemix.agents.qualified import qualified
 from stablemix.agents.spaces import GridSpaces, Spaces, spaces_of
 from stablemix.arrays import Floats
-from stablemix.envs import GridModel
 from stablemix.errors import ModelError
-from stablemix.estimation import Estimate
 from stablemix.files import FilePath
 from stablemix.files.archive import check_version
 from stablemix.files.disk import naming
@@ -25,7 +22,7 @@ class Agent:
     """Acts on a plan. `env` is needed only if its observations or actions do not count from 0."""
 
     def __init__(self, plan: Plan, env: Any = None, seed: int | None = None) -> None:
-        self._adopt(qualified(plan, env), spaces_of(plan.mdp, env), seed)
+        self._adopt(plan, spaces_of(plan.mdp, env), seed)
 
     def _adopt(self, plan: Plan, spaces: Spaces | GridSpaces, seed: int | None) -> None:
         self.plan, self._spaces, self._warned = plan, spaces, False
@@ -69,9 +66,7 @@ class Agent:
         save_plan(self.plan, path, "agent", self._facts())
 
     def _facts(self) -> dict[str, Any]:
-        mdp = self.plan.mdp
-        estimate = mdp.to_facts() if isinstance(mdp, Estimate) else None
-        return {"version": AGENT_VERSION, "spaces": self._spaces.to_facts(), "estimate": estimate}
+        return {"version": AGENT_VERSION, "spaces": self._spaces.to_facts()}
 
     @classmethod
     def load(cls, path: FilePath, seed: int | None = None) -> Self:
@@ -89,13 +84,8 @@ class Agent:
         return agent
 
     def _restore(self, plan: Plan, facts: dict[str, Any], seed: int | None) -> None:
-        model, stored = plan.mdp, facts["spaces"]
-        spaces = GridSpaces.from_facts(stored) if "grid" in stored else Spaces.from_facts(stored)
-        if isinstance(spaces, GridSpaces):
-            model = GridModel(model, spaces.grid, spaces.controls)
-        elif facts["estimate"]:
-            model = Estimate.from_facts(facts["estimate"], model)
-        self._adopt(qualified(plan, model), spaces, seed)
+        stored = facts["spaces"]
+        self._adopt(plan, GridSpaces.from_facts(stored) if "grid" in stored else Spaces.from_facts(stored), seed)
 
     def __repr__(self) -> str:
         return f"<{type(self).__name__} with gain {self.plan.gain:.7g} on {self.plan.mdp!r}>"

@@ -6,16 +6,14 @@ import numpy as np
 
 from stablemix.agents.base import Agent
 from stablemix.agents.exploration import Explorer, space_sizes
-from stablemix.agents.qualified import qualified
+from stablemix.agents.planners import FastMixingAgent
 from stablemix.agents.spaces import Spaces
 from stablemix.envs.layers import space_labels
 from stablemix.errors import ModelError, PlanningError
 from stablemix.estimation import Estimate
 from stablemix.files import FilePath
 from stablemix.parameters import checked_seed, choice, number, whole
-from stablemix.planning import Plan
-from stablemix.planning.fast_mixing import DEFAULT_GAIN_LOSS, plan_fast_mixing
-from stablemix.planning.request import CRITERIA, Request
+from stablemix.planning import CRITERIA, DEFAULT_GAIN_LOSS, Plan
 
 MOST_TIMESTEPS = 10**9
 
@@ -72,9 +70,15 @@ class LearningAgent(Agent):
         stream = np.random.SeedSequence(self._seed, spawn_key=(2, self.num_timesteps))
         explorer.explore(self.env, steps, np.random.default_rng(stream))
         estimate = Estimate(explorer.tally, *space_labels(self.env), self.min_count, explorer.possible)
-        plan = plan_fast_mixing(estimate, Request(self.criterion, self.max_gain_loss), self.time_limit, self._seed)
+        plan = FastMixingAgent(
+            estimate,
+            criterion=self.criterion,
+            max_gain_loss=self.max_gain_loss,
+            time_limit=self.time_limit,
+            seed=self._seed,
+        ).plan
         self.estimate = estimate
-        self._adopt(qualified(plan), Spaces.of(self.env), self._seed)
+        self._adopt(plan, Spaces.of(self.env), self._seed)
         return self
 
     def _facts(self) -> dict[str, Any]:

@@ -15,8 +15,7 @@ from stablemix.errors import ModelError
 from stablemix.files import FilePath
 from stablemix.mdp import as_mdp
 from stablemix.parameters import choice, number, whole
-from stablemix.planning.fast_mixing import DEFAULT_GAIN_LOSS
-from stablemix.planning.request import CRITERIA, DEFAULT_DELTA
+from stablemix.planning import CRITERIA, DEFAULT_DELTA, DEFAULT_GAIN_LOSS
 from stablemix.progress import progress_bar
 from stablemix.rollouts.measure import MOST_ROLLOUTS
 from stablemix.rollouts.sb3 import HOW_TO_INSTALL, has_sb3

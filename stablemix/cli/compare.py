@@ -13,8 +13,7 @@ from stablemix.cli.models import add_model_arguments, load_model, typed_setting
 from stablemix.cli.output import add_plot_argument, draw, show
 from stablemix.cli.requests import share
 from stablemix.errors import ModelError, PlanningError
-from stablemix.planning import Plan
-from stablemix.planning.request import CRITERIA
+from stablemix.planning import CRITERIA, Plan
 
 OPTIONS = ("timesteps", "seeds", "delta", "max_gain_loss", "criterion", "rollouts", "workers")
 

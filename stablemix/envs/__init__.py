@@ -1,6 +1,6 @@
 """Gymnasium environments that expose their model. Importing this package registers them."""
 
-from stablemix.envs import families
+from stablemix.envs import families, reading
 from stablemix.envs.continuing import Continuing
 from stablemix.envs.discretization import discretize
 from stablemix.envs.grid_model import GridModel
@@ -23,4 +23,5 @@ __all__ = [
     "discretize",
     "effective_policy",
     "families",
+    "reading",
 ]

@@ -1,6 +1,7 @@
 """The model of a continuous environment on a grid."""
 
 from collections.abc import Mapping
+from dataclasses import asdict
 from typing import Any
 
 import gymnasium as gym
@@ -12,8 +13,10 @@ from stablemix.envs.grid import Grid
 from stablemix.envs.simulator import SetState
 from stablemix.mdp import MDP
 
+CAVEAT = "These are a grid's figures, and a grid adds noise of its own. measure_mixing gives the real ones."
 
-class GridModel(MDP):
+
+class GridModel(MDP, origin="grid"):
     """An `MDP` whose states are a grid's cells, labelled by their centres.
 
     Wherever a start or a law is wanted, it also takes a raw observation, or an array of them.
@@ -29,8 +32,6 @@ class GridModel(MDP):
     env: gym.Env | None
     set_state: SetState | None
 
-    caveat = "These are a grid's figures, and a grid adds noise of its own. measure_mixing gives the real ones."
-
     def __init__(
         self,
         mdp: MDP,
@@ -41,10 +42,19 @@ class GridModel(MDP):
     ) -> None:
         if mdp.mask.shape != (grid.n_cells, len(controls)):
             raise ValueError(f"{mdp!r} does not fit {grid.n_cells} cells and {len(controls)} actions")
-        vars(self).update(mdp.__getstate__(), grid=grid, controls=controls, env=env, set_state=set_state)
+        vars(self).update(mdp.__getstate__(), caveat=CAVEAT, grid=grid, controls=controls, env=env, set_state=set_state)
 
     def __reduce__(self) -> tuple[Any, ...]:
         return GridModel, (self.replace(), self.grid, self.controls)
+
+    def provenance(self) -> dict[str, Any]:
+        dtype = self.controls.dtype.name
+        return {"origin": "grid", "grid": asdict(self.grid), "controls": self.controls, "dtype": dtype}
+
+    @classmethod
+    def from_provenance(cls, mdp: MDP, provenance: Mapping[str, Any]) -> "GridModel":
+        controls = np.array(provenance["controls"], dtype=provenance["dtype"])
+        return cls(mdp, Grid.from_facts(provenance["grid"]), controls)
 
     def holds_observations(self, given: Any) -> bool:
         """Whether `given` is one observation or several, and not a state's position or a law."""

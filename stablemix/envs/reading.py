@@ -13,13 +13,12 @@ from stablemix.envs.layers import behaves_as, is_bystander, layers, single_envs,
 from stablemix.envs.outcomes import holds_outcome_lists, read_outcome_lists
 from stablemix.envs.tabular import TabularEnv
 from stablemix.errors import ModelError
-from stablemix.mdp import MDP
+from stablemix.mdp import MDP, as_mdp
 
 
+@as_mdp.register(object)
 def read_env(env: Any) -> MDP:
     """The model that `env.step` samples. Each wrapper is either accounted for or refused by name."""
-    if isinstance(env, MDP):
-        return env
     first, *others = single_envs(env)
     mdp = _read_single(first)
     for copy, other in enumerate(others, start=1):

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import textwrap
 import unicodedata
-from collections.abc import Hashable
+from collections.abc import Hashable, Mapping
 from functools import cached_property
 from typing import Any
 
@@ -20,9 +20,12 @@ from stablemix.mdp import MDP, Labels
 from stablemix.mdp.labels import listing
 from stablemix.mdp.outcomes import summed_outcomes
 from stablemix.parameters import whole
+from stablemix.planning.optimal import solve_optimal
+
+CAVEAT = "These figures are exact on an estimate, and flatter a plan tuned to it. Its intervals allow for that."
 
 
-class Estimate(MDP):
+class Estimate(MDP, origin="estimate"):
     """The observed frequencies and mean rewards, as an `MDP` in which only supported actions are available.
 
     A state that is left out keeps its row, so that policies fit the real system, but is never analysed. Its one
@@ -39,8 +42,6 @@ class Estimate(MDP):
     possible: Bools
     min_count: int
 
-    caveat = "These figures are exact on an estimate, and flatter a plan tuned to it. Its intervals allow for that."
-
     def __init__(
         self, tally: Tally, states: Labels, actions: Labels, min_count: int = 1, possible: Bools | None = None
     ) -> None:
@@ -50,7 +51,9 @@ class Estimate(MDP):
         known = used.tries.any(axis=1)
         P, r, mask = _with_stand_ins(used, _stand_ins(tally, possible)[~known], int(known.argmax()))
         initial = known / known.sum()
-        super().__init__(P, r, mask=mask, initial=initial, states=states, actions=actions, reachable_only=True)
+        super().__init__(
+            P, r, mask=mask, initial=initial, states=states, actions=actions, reachable_only=True, caveat=CAVEAT
+        )
         vars(self).update(tally=tally, used=used, possible=read_only(possible), min_count=min_count)
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -128,8 +131,6 @@ class Estimate(MDP):
             draws: The models to draw: by default 79 at 95%, or 39 beyond 300 states.
             seed: Seeds those draws.
         """
-        from stablemix.planning.optimal import solve_optimal
-
         request = getattr(getattr(policy, "plan", policy), "request", None)
         epsilon, start = (0.25, None) if request is None else (request.epsilon, request.start)
         return policy_intervals(
@@ -165,16 +166,16 @@ class Estimate(MDP):
             "notes": self.notes,
         }
 
-    def to_facts(self) -> dict[str, Any]:
-        """What a file must hold, beside the model, to restore the estimate."""
-        return {"tally": self.tally.to_facts(), "min_count": self.min_count, "barred": np.flatnonzero(~self.possible)}
+    def provenance(self) -> dict[str, Any]:
+        barred = np.flatnonzero(~self.possible)
+        return {"origin": "estimate", "tally": self.tally.to_facts(), "min_count": self.min_count, "barred": barred}
 
     @classmethod
-    def from_facts(cls, facts: dict[str, Any], mdp: MDP) -> Estimate:
-        shape = mdp.n_states, mdp.n_actions
-        possible = np.ones(shape, dtype=bool)
-        possible.flat[facts["barred"]] = False
-        return cls(Tally.from_facts(shape, facts["tally"]), mdp.states, mdp.actions, facts["min_count"], possible)
+    def from_provenance(cls, mdp: MDP, provenance: Mapping[str, Any]) -> Estimate:
+        possible = np.ones(mdp.mask.shape, dtype=bool)
+        possible.flat[provenance["barred"]] = False
+        tally = Tally.from_facts((mdp.n_states, mdp.n_actions), provenance["tally"])
+        return cls(tally, mdp.states, mdp.actions, provenance["min_count"], possible)
 
     def __str__(self) -> str:
         tries = self.used.tries[self.supported]

@@ -10,11 +10,12 @@ from numpy.typing import NDArray
 
 from stablemix.errors import ModelError
 from stablemix.files.disk import FilePath, atomic_path, check_bytes, naming, opened
+from stablemix.files.migrations import from_version_1
 
 Arrays: TypeAlias = dict[str, NDArray[Any]]
 Facts: TypeAlias = dict[str, Any]
 
-ARCHIVE_VERSION = 1
+ARCHIVE_VERSION = 2
 MANIFEST = "stablemix"  # the array whose bytes are the JSON text {"version", "kind", "facts"}
 
 
@@ -85,6 +86,8 @@ def split_manifest(arrays: Arrays, kind: str | tuple[str, ...]) -> tuple[Arrays,
         manifest = json.loads(arrays[MANIFEST].tobytes())
         check_version(manifest["version"], ARCHIVE_VERSION)
         found, facts = manifest["kind"], dict(manifest["facts"])
+        if manifest["version"] == 1:
+            facts = from_version_1(facts)
     except ModelError:
         raise
     except (KeyError, TypeError, ValueError, RecursionError) as error:

@@ -27,6 +27,8 @@ def pack_mdp(mdp: MDP) -> tuple[Arrays, Facts]:
         "states": _pack_labels(mdp.states),
         "actions": _pack_labels(mdp.actions),
         "reachable_only": mdp.reachable_only,
+        "caveat": mdp.caveat,
+        "provenance": mdp.provenance(),
     }
     return arrays, {"mdp": facts}
 
@@ -35,7 +37,7 @@ def unpack_mdp(arrays: Mapping[str, Any], facts: Mapping[str, Any]) -> MDP:
     """The model that `pack_mdp` packed, validated afresh. Other keys are ignored."""
     try:
         own = facts["mdp"]
-        return MDP(
+        mdp = MDP(
             _unpack_transitions(arrays),
             arrays["mdp_r"],
             mask=arrays["mdp_mask"],
@@ -43,10 +45,12 @@ def unpack_mdp(arrays: Mapping[str, Any], facts: Mapping[str, Any]) -> MDP:
             states=_unpack_labels(own["states"]),
             actions=_unpack_labels(own["actions"]),
             reachable_only=own["reachable_only"],
+            caveat=own["caveat"],
         )
+        return mdp if own["provenance"] is None else MDP.from_provenance(mdp, own["provenance"])
     except KeyError as error:
         raise ModelError(f"The saved model is incomplete: it lacks {error}.") from error
-    except (TypeError, ValueError, OverflowError, RecursionError) as error:
+    except (TypeError, ValueError, IndexError, OverflowError, RecursionError) as error:
         raise ModelError(f"The saved model is damaged: {error}") from error
 
 

@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 from collections.abc import Hashable, Iterable, Mapping
-from functools import cached_property
-from typing import Any
+from functools import cached_property, singledispatch
+from typing import Any, ClassVar
 
 import numpy as np
 import scipy.sparse as sp
@@ -28,7 +28,7 @@ from stablemix.mdp.labels import LabelIndex, Labels, as_labels, name_pair
 from stablemix.mdp.layouts import DEFAULT_LAYOUT, pair_rewards, pair_rows
 from stablemix.mdp.size import check_size
 
-_FIELDS = ("P", "r", "mask", "initial", "states", "actions", "reachable_only")
+_FIELDS = ("P", "r", "mask", "initial", "states", "actions", "reachable_only", "caveat")
 
 
 class MDP:
@@ -41,6 +41,7 @@ class MDP:
         initial: The law of the first state, as S probabilities or {state: probability}. Uniform by default.
         states, actions: Labels. They default to 0, 1, 2, ...
         reachable_only: Leave the states that cannot be reached from `initial` out of every analysis.
+        caveat: A sentence that every plan repeats, for a model that only approximates the real system.
 
     Attributes:
         P: CSR (S*A, S). Row s*A + a is the law of the next state, and is empty if the action is unavailable.
@@ -54,7 +55,13 @@ class MDP:
     states: Labels
     actions: Labels
     reachable_only: bool
-    caveat = ""  # a model that only approximates a real system says so here, and its plans repeat it
+    caveat: str
+
+    ORIGINS: ClassVar[dict[str, type[MDP]]] = {}  # the subclasses that keep their provenance, by their name in files
+
+    def __init_subclass__(cls, origin: str | None = None) -> None:
+        if origin is not None:
+            MDP.ORIGINS[origin] = cls
 
     def __init__(
         self,
@@ -67,6 +74,7 @@ class MDP:
         actions: Iterable[Any] | None = None,
         layout: str = DEFAULT_LAYOUT,
         reachable_only: bool = False,
+        caveat: str = "",
     ) -> None:
         rows = pair_rows(P, layout, "P")
         reward = pair_rewards(r, rows, layout)
@@ -75,6 +83,7 @@ class MDP:
             states=as_labels(states, n_states, "states"),
             actions=as_labels(actions, n_actions, "actions"),
             reachable_only=bool(reachable_only),
+            caveat=str(caveat),
         )
         available = _as_mask(mask, reward.shape) & ~np.isneginf(reward)
         vars(self).update(
@@ -129,9 +138,7 @@ class MDP:
     @classmethod
     def from_env(cls, env: Any) -> MDP:
         """The model of a Gymnasium environment. An episodic task restarts in the step that ends it."""
-        from stablemix.envs.reading import read_env
-
-        return read_env(env)
+        return as_mdp(env)
 
     @classmethod
     def from_function(cls, outcomes: Outcomes, start: Hashable, actions: Actions, max_states: int = 1_000_000) -> MDP:
@@ -142,6 +149,15 @@ class MDP:
         """
         P, r, mask, states, names = explore(outcomes, start, actions, max_states)
         return cls(P, r, mask=mask, initial=np.eye(1, len(states))[0], states=states, actions=names)
+
+    def provenance(self) -> dict[str, Any] | None:
+        """What the model was derived from, such as counts or a grid, fit for JSON. None if it was given as it is."""
+        return None
+
+    @classmethod
+    def from_provenance(cls, mdp: MDP, provenance: Mapping[str, Any]) -> MDP:
+        """The derived model again, from its plain arrays and its `provenance()`."""
+        return cls.ORIGINS[provenance["origin"]].from_provenance(mdp, provenance)
 
     @property
     def n_states(self) -> int:
@@ -212,6 +228,11 @@ class MDP:
         chooser = sp.csr_array((policy.ravel()[pairs], pairs, starts), shape=(self.n_states, policy.size), dtype=float)
         return chooser @ self.P
 
+    @cached_property
+    def graph(self) -> Sparse:
+        """Σₐ P[s, a, t]: it has an edge wherever some action can lead."""
+        return self.chain(self.mask.astype(float))
+
     def replace(self, **changes: Any) -> MDP:
         """A copy with some of the constructor's arguments changed."""
         return MDP(**self.__getstate__() | changes)
@@ -239,7 +260,7 @@ class MDP:
         """The positions of the states that analyses cover: all, or with `reachable_only` those that can occur."""
         if not self.reachable_only:
             return read_only(np.arange(self.n_states))
-        steps = dijkstra(self.chain(self.mask.astype(float)), indices=np.flatnonzero(self.initial), min_only=True)
+        steps = dijkstra(self.graph, indices=np.flatnonzero(self.initial), min_only=True)
         return read_only(np.flatnonzero(np.isfinite(steps)))
 
     @cached_property
@@ -271,6 +292,12 @@ def _as_mask(mask: Any, shape: tuple[int, ...]) -> Bools:
     return values == 1
 
 
-def as_mdp(model: Any) -> MDP:
-    """The `MDP` of a model, which is an `MDP` already or an environment."""
-    return model if isinstance(model, MDP) else MDP.from_env(model)
+@singledispatch
+def as_mdp(model: object) -> MDP:
+    """The `MDP` of a model. `envs.reading` registers the reader of environments, so this layer needs no Gymnasium."""
+    raise ModelError(f"A model is an MDP or a Gymnasium environment, not a {type(model).__name__}.")
+
+
+@as_mdp.register
+def _itself(model: MDP) -> MDP:
+    return model

@@ -2,10 +2,15 @@
 
 from stablemix.planning.curve import Frontier, epsilon_greedy_plan, frontier, softmax_plan
 from stablemix.planning.explanation import Explanation
+from stablemix.planning.fast_mixing import DEFAULT_GAIN_LOSS
 from stablemix.planning.limit import Limit
 from stablemix.planning.plan import Plan, optimal_plan
+from stablemix.planning.request import CRITERIA, DEFAULT_DELTA
 
 __all__ = [
+    "CRITERIA",
+    "DEFAULT_DELTA",
+    "DEFAULT_GAIN_LOSS",
     "Explanation",
     "Frontier",
     "Limit",

@@ -5,13 +5,13 @@ from dataclasses import replace
 from functools import cached_property
 from typing import Any, overload
 
+from stablemix.deadline import Deadline
 from stablemix.evaluation import Evaluation
 from stablemix.formatting import format_table
 from stablemix.mdp import MDP, as_mdp
 from stablemix.parameters import numbers
 from stablemix.planning.fast_mixing import DEFAULT_GAIN_LOSS, Tradeoff, checked
 from stablemix.planning.heuristics import epsilon_greedy, softmax, temperatures, tuned_parameter
-from stablemix.planning.optimiser.clock import Clock
 from stablemix.planning.optimiser.space import SMALL
 from stablemix.planning.plan import Plan
 from stablemix.planning.report import FIGURES, figures
@@ -47,9 +47,9 @@ class Frontier(Sequence[Plan]):
         """
         tradeoff, request = self._tradeoff, self[0].request
         found = {"optimal": [tradeoff.as_plan(tradeoff.baseline.optimum, request, "optimal")]}
-        if request.target is None and not request.limits and not tradeoff.clock.stopped:
+        if request.target is None and not request.limits and not tradeoff.deadline.stopped:
             poster = Request(delta=DEFAULT_DELTA, refine=False)
-            found["surrogate"] = [plan_stable_lp(tradeoff.mdp, poster, tradeoff.clock.limit)]
+            found["surrogate"] = [plan_stable_lp(tradeoff.mdp, poster, tradeoff.deadline.limit)]
             for name in ("softmax", "epsilon-greedy"):
                 found[name] = [_heuristic(name, tradeoff, plan.request) for plan in self if plan.request.max_gain_loss]
         return found
@@ -84,11 +84,11 @@ def frontier(
 
     The other options are those of `FastMixingAgent`; `time_limit` is for the whole curve.
     """
-    mdp, clock = as_mdp(model), Clock(time_limit)
+    mdp, deadline = as_mdp(model), Deadline(time_limit)
     losses = numbers("gain_losses", list(gain_losses) if isinstance(gain_losses, Iterable) else gain_losses, 0)
     common = checked(mdp, Request(criterion, 0.0, target=target, limits=limits, start=start, epsilon=epsilon))
     requests = sorted((checked(mdp, replace(common, max_gain_loss=loss)) for loss in losses), key=_budget)
-    tradeoff, plans = Tradeoff(mdp, common, clock, seed), []
+    tradeoff, plans = Tradeoff(mdp, common, deadline, seed), []
     found: list[Evaluation] = []
     for request in requests:
         plans.append(tradeoff.plan(request, found))
@@ -121,7 +121,7 @@ def epsilon_greedy_plan(model: Any, max_gain_loss: float = DEFAULT_GAIN_LOSS, cr
 
 def _tuned_for(name: str, mdp: MDP, request: Request) -> Plan:
     request = checked(mdp, request)
-    return _heuristic(name, Tradeoff(mdp, request, Clock(), None), request)
+    return _heuristic(name, Tradeoff(mdp, request, Deadline(), None), request)
 
 
 def _heuristic(name: str, tradeoff: Tradeoff, request: Request) -> Plan:

@@ -4,6 +4,7 @@ import math
 from collections.abc import Sequence
 from dataclasses import replace
 
+from stablemix.deadline import Deadline
 from stablemix.errors import ModelError, PlanningError
 from stablemix.evaluation import Evaluation
 from stablemix.mdp import MDP
@@ -13,7 +14,6 @@ from stablemix.planning.constrained import side_constraints, within_limits
 from stablemix.planning.criteria import Bound, MixingTime, Slem
 from stablemix.planning.heuristics import uniform
 from stablemix.planning.modes import is_fixed
-from stablemix.planning.optimiser.clock import Clock
 from stablemix.planning.optimiser.limits import gain_floor
 from stablemix.planning.optimiser.search import Criterion, Problem, Search, Start
 from stablemix.planning.optimiser.space import SMALL
@@ -28,8 +28,8 @@ FORGONE = 4e-3  # of the gap, or of 0.19 if that is less: what may be given back
 
 
 def plan_fast_mixing(mdp: MDP, request: Request, time_limit: float | None = None, seed: int | None = None) -> Plan:
-    clock, request = Clock(time_limit), checked(mdp, request)
-    return Tradeoff(mdp, request, clock, seed).plan(request)
+    deadline, request = Deadline(time_limit), checked(mdp, request)
+    return Tradeoff(mdp, request, deadline, seed).plan(request)
 
 
 def checked(mdp: MDP, request: Request) -> Request:
@@ -49,8 +49,8 @@ def checked(mdp: MDP, request: Request) -> Request:
 class Tradeoff:
     """One model, criterion, target and set of side limits, ready to be planned at any budget."""
 
-    def __init__(self, mdp: MDP, request: Request, clock: Clock, seed: int | None) -> None:
-        self.mdp, self.clock, self.seed = mdp, clock, checked_seed(seed)
+    def __init__(self, mdp: MDP, request: Request, deadline: Deadline, seed: int | None) -> None:
+        self.mdp, self.deadline, self.seed = mdp, deadline, checked_seed(seed)
         self.baseline = _baseline(mdp, request)
         start = None if request.start is None else request.start[mdp.analysed]
         criteria = {"slem": Slem(), "bound": Bound(), "mixing_time": MixingTime(request.epsilon, start)}
@@ -72,15 +72,15 @@ class Tradeoff:
         ceiling = request.max_slem if request.max_mixing_time is None else request.max_mixing_time
         if ceiling is None:
             best, history = self._fastest(least_gain, known)
-            return self.as_plan(best, request, self.clock.outcome, history)
+            return self.as_plan(best, request, self.deadline.outcome, history)
         best = self._under(least_gain, ceiling)
         if not self._meets(best, ceiling):
             raise PlanningError(
-                f"No policy with {request.criterion} at most {ceiling:g} was found{' in time' * self.clock.stopped}. "
+                f"No policy with {request.criterion} at most {ceiling:g} was found. "
                 f"The best reached is {self.figure(best):.6g}, with gain {best.gain:.6g}; it is this error's `best`.",
                 self.as_plan(best, request, "infeasible"),
             )
-        return self.as_plan(best, request, self.clock.outcome)
+        return self.as_plan(best, request, self.deadline.outcome)
 
     def as_plan(self, best: Evaluation, request: Request, status: str, history: Sequence[float] = ()) -> Plan:
         stages = {"optimal": self.baseline.optimum, "refined": best}
@@ -102,7 +102,7 @@ class Tradeoff:
         return isinstance(self.criterion, Slem) and is_fixed(result)
 
     def _search(self, least_gain: float | None, known: Sequence[Evaluation]) -> Search:
-        search = Search(self.baseline.within(least_gain).problem(self.criterion), self.clock)
+        search = Search(self.baseline.within(least_gain).problem(self.criterion), self.deadline)
         for result in known:
             search.offer(result)
         search.run(lambda: self._starts(search.problem, least_gain, known[-1:]))
@@ -114,11 +114,11 @@ class Tradeoff:
         small = optimum.mdp.n_states <= SMALL
         for attempt in range(10 if small else 3):
             enough = optimum.gain - best.gain
-            if self.clock.stopped or enough <= 1.05 * too_little + 1e-9 * abs(optimum.gain):
+            if self.deadline.stopped or enough <= 1.05 * too_little + 1e-9 * abs(optimum.gain):
                 break
             cut = 1.1 if small and not attempt else 2 ** (attempt + 1)
             budget = math.sqrt(too_little * enough) if too_little else enough / cut
-            search = Search(self.baseline.within(optimum.gain - budget).problem(self.criterion), self.clock, goal)
+            search = Search(self.baseline.within(optimum.gain - budget).problem(self.criterion), self.deadline, goal)
             start = [Start(softened(best.policy, search.problem.space.allowed))]
             found = search.run(start.copy, "Saving gain", math.inf if small else 1)
             best, too_little = (found, too_little) if search.best_score[1] <= goal else (best, budget)
@@ -146,7 +146,7 @@ class Tradeoff:
         poorer = known or Evaluation(optimum.mdp, uniform(baseline.allowed))
         at_stake = abs(optimum.gain - poorer.gain) / (1 if known else 10) or 1.0
         problem = baseline.problem(self.criterion, cost=-optimum.mdp.r * unit / at_stake, ceiling=ceiling, unit=unit)
-        search = Search(problem, self.clock)
+        search = Search(problem, self.deadline)
         if known is None:
             return search.run(lambda: self._starts(problem, optimum.gain - at_stake, []))
         search.offer(known)

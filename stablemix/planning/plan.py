@@ -44,12 +44,11 @@ class Plan(Evaluation):
         surrogate_value: float | None = None,
         surrogate_gap: float | None = None,
         history: Sequence[float] = (),
-        caveat: str = "",
     ) -> None:
         self.stages = {name: result.on(mdp) for name, result in stages.items()}
         super().__init__(mdp, self.stages[stage].policy, self.stages[stage].chain)
         self.stage, self.status, self.request, self.history = stage, status, request, tuple(history)
-        self.surrogate_value, self.surrogate_gap, self.caveat = surrogate_value, surrogate_gap, caveat or mdp.caveat
+        self.surrogate_value, self.surrogate_gap, self.caveat = surrogate_value, surrogate_gap, mdp.caveat
 
     @property
     def optimum(self) -> Evaluation:
@@ -139,12 +138,24 @@ class Plan(Evaluation):
         """Everything that printing the plan shows, fit for JSON."""
         from stablemix.planning.report import as_dict
 
-        return as_dict(self)
+        if not hasattr(self.mdp, "intervals"):
+            return as_dict(self)
+        return as_dict(self) | {"estimate": self.mdp.to_dict(), "intervals": self.intervals.to_dict()}  # type: ignore[attr-defined]
+
+    @cached_property
+    def intervals(self) -> Any:
+        """What to expect of the real system, if the model is an estimate, and otherwise None."""
+        return self.mdp.intervals(self) if hasattr(self.mdp, "intervals") else None
 
     def __str__(self) -> str:
         from stablemix.planning.report import as_text
 
-        return as_text(self)
+        if self.intervals is None:
+            return as_text(self)
+        return (
+            f"{self.mdp}\n\nOn the estimate:\n{as_text(self)}\n\n"
+            f"In the real system, expect of the policy returned:\n{self.intervals}"
+        )
 
     def save(self, path: FilePath) -> None:
         """Write the plan, with its model, to a versioned file."""

@@ -103,7 +103,7 @@ def _budget_notes(plan: Plan) -> list[str]:
 
 def _outcome_notes(plan: Plan) -> list[str]:
     request, core, found = plan.request, plan.mdp.core, []
-    if request.criterion == "bound" and not Chain(core.chain(core.mask.astype(float))).irreducible:
+    if request.criterion == "bound" and not Chain(core.graph).irreducible:
         return ['Some states are transient under every policy, so the bound is always 1. Use criterion="slem".']
     if _mixing_time(plan, plan) > _mixing_time(plan, plan.optimum):
         advice = "refine=True" if request.delta is not None else 'criterion="mixing_time"'

@@ -13,7 +13,7 @@ def with_one_class(mdp: MDP, policy: Floats, mass: Floats) -> Floats:
     found = blocks(mdp.chain(policy))
     if found.n_classes == 1:
         return policy
-    eligible = found.recurrent & blocks(mdp.chain(mdp.mask.astype(float))).recurrent
+    eligible = found.recurrent & blocks(mdp.graph).recurrent
     heaviest = peak(np.where(eligible, np.bincount(found.of_state, mass)[found.of_state], -1))
     single = routed(mdp, policy, heaviest)
     return policy if single is None else single
@@ -29,7 +29,7 @@ def steered(mdp: MDP, policy: Floats, region: Bools) -> Floats | None:
     if region.all():
         return policy
     # A step costs 1/probability, the tries that it takes, so routes avoid unlikely moves.
-    steps = mdp.chain(mdp.mask.astype(float))
+    steps = mdp.graph
     distance, following, _ = dijkstra(
         with_data(steps, 1 / steps.data.clip(1e-100, 1)).T.tocsr(),
         indices=np.flatnonzero(region),

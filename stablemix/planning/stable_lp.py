@@ -5,13 +5,13 @@ from dataclasses import replace
 import numpy as np
 
 from stablemix.arrays import Floats
+from stablemix.deadline import Deadline
 from stablemix.errors import ModelError, PlanningError
 from stablemix.evaluation import Evaluation
 from stablemix.mdp import MDP
 from stablemix.parameters import checked_seed
 from stablemix.planning.baseline import Baseline, unconstrained
 from stablemix.planning.criteria import Bound, Slem
-from stablemix.planning.optimiser.clock import Clock
 from stablemix.planning.optimiser.limits import Ball
 from stablemix.planning.optimiser.search import Problem, Search, Start
 from stablemix.planning.optimiser.space import policy_of
@@ -28,7 +28,7 @@ MOST_CONE_VARIABLES = 50_000
 
 
 def plan_stable_lp(mdp: MDP, request: Request, time_limit: float | None = None, seed: int | None = None) -> Plan:
-    clock, request, seed = Clock(time_limit), _checked(mdp, request), checked_seed(seed)
+    deadline, request, seed = Deadline(time_limit), _checked(mdp, request), checked_seed(seed)
     baseline = unconstrained(mdp.core)
     optimum, request = baseline.optimum, _with_defaults(request, baseline.optimum.gain)
     assert request.delta is not None and request.weight is not None
@@ -37,9 +37,9 @@ def plan_stable_lp(mdp: MDP, request: Request, time_limit: float | None = None, 
     if request.delta == 0 or request.weight == 0:
         stages = dict.fromkeys(["optimal", "surrogate", "refined"][: 2 + request.refine], optimum)
         return Plan(mdp, stages, "optimal", "finished", request, _at_optimum(program).value, 0.0)
-    with clock.share(0.4 if request.refine else 1) as part:
+    with deadline.share(0.4 if request.refine else 1) as part:
         solution = _solve(program, baseline, request, part)
-    search = _refinement(baseline.within(least_gain), program, request.criterion, clock)
+    search = _refinement(baseline.within(least_gain), program, request.criterion, deadline)
     stages = {"optimal": optimum, "surrogate": _recovered(solution, search)}
     chosen = "surrogate"
     if request.refine:
@@ -48,7 +48,7 @@ def plan_stable_lp(mdp: MDP, request: Request, time_limit: float | None = None, 
             lambda: _starts(search.problem, baseline, stages["surrogate"].policy, seed), "Refining"
         )
         chosen = next(name for name, stage in stages.items() if stage is stages["refined"])
-    return Plan(mdp, stages, chosen, clock.outcome, request, solution.value, solution.gap, search.history)
+    return Plan(mdp, stages, chosen, deadline.outcome, request, solution.value, solution.gap, search.history)
 
 
 def _checked(mdp: MDP, request: Request) -> Request:
@@ -89,18 +89,18 @@ def _at_optimum(program: Program) -> Solution:
     return Solution(program.optimum.occupancy, program.value(anchor.occupancy), None)
 
 
-def _solve(program: Program, baseline: Baseline, request: Request, clock: Clock) -> Solution:
+def _solve(program: Program, baseline: Baseline, request: Request, deadline: Deadline) -> Solution:
     if request.solver is None:
-        return solve_natively(program, baseline.advantage, clock, rough=request.refine)
+        return solve_natively(program, baseline.advantage, deadline, rough=request.refine)
     from stablemix.planning.surrogate.conic import solve_conic
 
-    with clock.working("Surrogate"):
-        clock.tick()
-        return solve_conic(program, request.solver, clock)
+    with deadline.working("Surrogate"):
+        deadline.tick()
+        return solve_conic(program, request.solver, deadline)
     return _at_optimum(program)
 
 
-def _refinement(baseline: Baseline, program: Program, criterion: str, clock: Clock) -> Search:
+def _refinement(baseline: Baseline, program: Program, criterion: str, deadline: Deadline) -> Search:
     """Maximise gain − w·criterion in the δ-ball. A policy that takes longer to mix than π* does not count."""
     optimum = baseline.optimum
 
@@ -113,7 +113,7 @@ def _refinement(baseline: Baseline, program: Program, criterion: str, clock: Clo
         constraints=[Ball(optimum.occupancy, program.delta), *baseline.constraints],
         admits=admits,
     )
-    return Search(problem, clock)
+    return Search(problem, deadline)
 
 
 def _recovered(solution: Solution, search: Search) -> Evaluation:

@@ -13,7 +13,7 @@ from stablemix.planning.limit import Limit
 from stablemix.planning.plan import Plan
 from stablemix.planning.request import Request
 
-FACTS = ("stage", "status", "surrogate_value", "surrogate_gap", "history", "caveat")
+FACTS = ("stage", "status", "surrogate_value", "surrogate_gap", "history")
 LAWS = ("target", "start")
 
 

@@ -9,8 +9,8 @@ from typing import Any, NamedTuple, Protocol
 import numpy as np
 
 from stablemix.arrays import Floats
+from stablemix.deadline import Deadline
 from stablemix.errors import PlanningError
-from stablemix.planning.optimiser.clock import Clock
 from stablemix.planning.optimiser.descent import Descent
 from stablemix.planning.optimiser.limits import Constraint, blended, holds
 from stablemix.planning.optimiser.rows import Rows
@@ -70,8 +70,8 @@ class Problem:
 class Search:
     """`best` is never worse than the anchor, so the search can be stopped at any time. It ends early at `goal`."""
 
-    def __init__(self, problem: Problem, clock: Clock, goal: float = -math.inf) -> None:
-        self.problem, self.clock, self.goal = problem, clock, goal
+    def __init__(self, problem: Problem, deadline: Deadline, goal: float = -math.inf) -> None:
+        self.problem, self.deadline, self.goal = problem, deadline, goal
         self.best, self.history = problem.anchor, [problem.criterion.figure(problem.anchor)[0]]
         self.best_score = self.score(problem.anchor, doubt=-1)
         self.leader: Path | None = None
@@ -108,8 +108,8 @@ class Search:
         """Race the starts through the first stages, then follow the best one to the end."""
         path = None
         if self.problem.space.has_choice:
-            with self.clock.working(description), np.errstate(all="ignore"):
-                self.clock.tick()
+            with self.deadline.working(description), np.errstate(all="ignore"):
+                self.deadline.tick()
                 paths = [Path(self, start) for start in starts()]
                 for path in paths if len(paths) > 1 else []:
                     path.advance(LONG_RACE if 10 < self.problem.space.n <= 64 else RACE)
@@ -176,7 +176,7 @@ class Path:
             return _Trial(problem, stage.smooth, level, theta)
 
         def timed(theta: Floats) -> _Trial:
-            self.search.clock.tick()
+            self.search.deadline.tick()
             return at(theta)
 
         try:

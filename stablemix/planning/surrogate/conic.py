@@ -11,9 +11,9 @@ import cvxpy as cp
 import numpy as np
 
 from stablemix.arrays import Floats, Sparse, summing
+from stablemix.deadline import Deadline, OutOfTime
 from stablemix.errors import PlanningError
 from stablemix.mdp import MDP
-from stablemix.planning.optimiser.clock import Clock, OutOfTime
 from stablemix.planning.surrogate.program import Program, Solution
 
 LARGEST_RESIDUAL = 1e-4
@@ -29,7 +29,7 @@ def solve_lp(mdp: MDP, solver: str) -> Floats:
     """x* = argmax xᵀr."""
     x, r = cp.Variable(int(mdp.mask.sum())), mdp.r[mdp.mask]
     objective = cp.Maximize(x @ r / (np.abs(r).max() or 1))
-    _solve(cp.Problem(objective, occupancy_constraints(x, mdp)), solver, Clock())
+    _solve(cp.Problem(objective, occupancy_constraints(x, mdp)), solver, Deadline())
     return _as_table(x.value, mdp)
 
 
@@ -73,7 +73,7 @@ def penalty(flow: Any, program: Program) -> Any:
     return cp.sigma_max(cp.reshape(spread @ weighted, (pattern.n, pattern.n), order="C") - np.outer(q, q))
 
 
-def solve_conic(program: Program, solver: str, clock: Clock) -> Solution:
+def solve_conic(program: Program, solver: str, deadline: Deadline) -> Solution:
     """maximise xᵀr − w·penalty subject to ‖x − x*‖₂ ≤ δ and the form's constraints."""
     mdp = program.mdp
     x, flow, constraints = (state_form if program.form == "state" else lifted_form)(program)
@@ -81,23 +81,23 @@ def solve_conic(program: Program, solver: str, clock: Clock) -> Solution:
     constraints.append(cp.norm(x - program.optimum.occupancy[mdp.mask]) <= program.delta)
     if program.least_gain is not None:
         constraints.append(gain >= program.least_gain / program.weight)
-    _solve(cp.Problem(cp.Maximize(gain - norm), constraints), solver, clock)
+    _solve(cp.Problem(cp.Maximize(gain - norm), constraints), solver, deadline)
     return Solution(_as_table(x.value, mdp), program.weight * float(gain.value - norm.value), None)
 
 
-def _solve(problem: Any, solver: str, clock: Clock) -> None:
+def _solve(problem: Any, solver: str, deadline: Deadline) -> None:
     """A status is no proof, so the constraints are checked at the returned point."""
     if solver not in cp.installed_solvers():
         raise PlanningError(f'{solver} is not installed. For ECOS, run `pip install ".[ecos]"` in the clone.')
     options: dict[str, float] = {"eps_abs": 1e-5, "eps_rel": 1e-5} if solver == "SCS" else {}
-    if math.isfinite(clock.seconds_left) and solver != "ECOS":
-        options["time_limit_secs" if solver == "SCS" else "time_limit"] = max(clock.seconds_left, 1e-3)
+    if math.isfinite(deadline.seconds_left) and solver != "ECOS":
+        options["time_limit_secs" if solver == "SCS" else "time_limit"] = max(deadline.seconds_left, 1e-3)
     try:
         with warnings.catch_warnings(action="ignore", category=UserWarning):
             problem.solve(solver=solver, **options)
     except cp.SolverError as error:
         raise PlanningError(f"{solver} broke down. Leave out solver= to use the built-in optimiser.") from error
-    if problem.status != cp.OPTIMAL and clock.seconds_left <= 0:
+    if problem.status != cp.OPTIMAL and deadline.seconds_left <= 0:
         raise OutOfTime
     solved = problem.status in (cp.OPTIMAL, cp.OPTIMAL_INACCURATE)
     if not solved or max(np.max(each.violation()) for each in problem.constraints) > LARGEST_RESIDUAL:

@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 
 from stablemix.arrays import Floats
+from stablemix.deadline import Deadline
 from stablemix.planning.criteria.singular import DENSE_UP_TO, Softness, dual_matrix, sharpened, soft_norm
-from stablemix.planning.optimiser.clock import Clock
 from stablemix.planning.optimiser.limits import Ball, Constraint, gain_floor
 from stablemix.planning.optimiser.rows import Rows
 from stablemix.planning.optimiser.search import Path, Problem, Search, Stage, Start
@@ -24,7 +24,7 @@ PROBED = ((32, 40), (128, 50), (512, 70), (2048, 90), (8192, 90))
 ROUGH = ((32, 30), (128, 40), (512, 40), (2048, 30))
 
 
-def solve_natively(program: Program, advantage: Floats, clock: Clock, rough: bool = False) -> Solution:
+def solve_natively(program: Program, advantage: Floats, deadline: Deadline, rough: bool = False) -> Solution:
     """With `rough`, a large model gets a fraction of the work: enough for a start that will be refined."""
     optimum, space = program.optimum, program.space
     constraints: list[Constraint] = [Ball(optimum.occupancy, program.delta, program.pair_of_choice)]
@@ -32,7 +32,7 @@ def solve_natively(program: Program, advantage: Floats, clock: Clock, rough: boo
         constraints.append(gain_floor(program.reward, program.least_gain, optimum.gain))
     criterion, anchor = Penalty(program, rough), space.evaluate(program.per_choice(optimum.policy))
     problem = Problem(space, Rows(space.allowed), criterion, -program.reward / program.weight, constraints, anchor)
-    search = Search(problem, clock)
+    search = Search(problem, deadline)
     best = search.run(lambda: [_start(program, problem, advantage)], "Surrogate")
     gap = program.weight * max(search.best_score[1] - criterion.floor, 0) if space.has_choice else 0.0
     return Solution(program.x(best.occupancy), -program.weight * search.best_score[1], gap)
