@@ -14,7 +14,7 @@ import scipy.sparse as sp
 from scipy.linalg import lapack
 from scipy.sparse.linalg import LinearOperator, bicgstab, spilu, splu
 
-from stablemix.arrays import Floats, Ints, Sparse, row_of_entries, with_data
+from stablemix.arrays import Floats, Ints, Sparse, peak, row_of_entries, with_data
 from stablemix.chains.structure import band_positions, front_widths
 
 Solve: TypeAlias = Callable[[Floats, bool], Floats]  # (b, left) -> y with A y = b, or with y A = b
@@ -24,6 +24,8 @@ DENSE_IF_FULL = 700
 WIDEST_BAND = 250
 MOST_ELIMINATION = 2e9  # multiplications
 KRYLOV_STEPS = 500
+MOST_VISITS = 100  # to any state between two visits to its pin: each factor of 10 can cost a digit
+MOST_PINS = 4  # tried in turn. The second is nearly always heavy enough.
 NO_EXCHANGES = {"diag_pivot_thresh": 0, "options": {"SymmetricMode": True}}
 
 
@@ -113,6 +115,32 @@ class Pinned:
         moves = with_data(self.pattern.graph, self.moves).copy()
         moves.eliminate_zeros()
         return moves
+
+
+def heavily_pinned(
+    pattern: Pattern, entries: Floats, guess: Floats, heaviest: Callable[[Floats], Ints] = peak
+) -> tuple[Pinned, Floats]:
+    """A chain's system, pinned at a state with much of the stationary mass, and its `visits()`.
+
+    A light pin spoils the conditioning, but even a poor solution points to a heavier one.
+
+    Args:
+        pattern: The chain's sparsity.
+        entries: Its transition probabilities, in the pattern's order.
+        guess: Roughly its stationary law, up to a factor. Its peak must be a recurrent state.
+        heaviest: Picks the pins from a weight per state. The default suits a chain with one recurrent class.
+
+    Returns:
+        The system, and the visits, which are proportional to the law. They are NaN if the solver broke down.
+    """
+    for _ in range(MOST_PINS):
+        system = Pinned(pattern, entries, heaviest(guess))
+        visits = system.visits()
+        sizes = np.abs(visits)
+        if sizes.max() < MOST_VISITS or np.isnan(sizes).all():
+            break
+        guess = np.nan_to_num(sizes)
+    return system, visits
 
 
 # The direct methods factor Aᵀ. Its columns are diagonally dominant, so no rows are exchanged and signs are kept.

@@ -8,11 +8,10 @@ from scipy.sparse.csgraph import dijkstra
 
 from stablemix.arrays import Floats, Sparse, group_sums, with_data
 from stablemix.chains.elimination import Elimination
-from stablemix.chains.linear import Pattern, Pinned
+from stablemix.chains.linear import MOST_VISITS, Pattern, Pinned, heavily_pinned
 from stablemix.chains.structure import Blocks
 
 LARGEST_FLAW = 1e-9
-LIGHTEST_PIN = 1e-3  # of its class's heaviest state
 UNDERFLOW = 1e-280
 
 
@@ -23,23 +22,14 @@ class LongRun:
         self.matrix, self.blocks, self.pattern = matrix, found, Pattern(matrix)
         self.exact: Elimination | None = None
         self._log_visits: Floats | None = None
-        self._visits = _rough_law(matrix)
-        for _ in range(2):  # a light pin spoils the conditioning, but even a poor solution points to a heavier one
-            self._pin(self._visits)
-            if self._solved():
-                return
-        self._log_visits = self._eliminate()
-
-    def _pin(self, weight: Floats) -> None:
-        self.system = Pinned(self.pattern, self.matrix.data, self.blocks.heaviest(np.nan_to_num(np.abs(weight))))
-
-    def _solved(self) -> bool:
-        visits = self.system.visits()
+        guess = _rough_law(matrix)
+        self.system, visits = heavily_pinned(self.pattern, matrix.data, guess, found.heaviest)
         if self.pattern.iterative and np.isnan(visits).any():
             self.pattern.escalate()
-            return False
-        self._visits = np.where(self.blocks.recurrent, visits, 0)
-        return bool(np.abs(self._visits).max() * LIGHTEST_PIN < 1 and self.system.flaw() < LARGEST_FLAW)
+            self.system, visits = heavily_pinned(self.pattern, matrix.data, guess, found.heaviest)
+        self._visits = np.where(found.recurrent, visits, 0)
+        if not (np.abs(self._visits).max() < MOST_VISITS and self.system.flaw() < LARGEST_FLAW):
+            self._log_visits = self._eliminate()
 
     @cached_property
     def _precise_visits(self) -> Floats:
@@ -63,8 +53,8 @@ class LongRun:
         log_peaks = log_visits[self.blocks.heaviest(log_visits)]
         log_visits -= self._per_class(log_peaks)
         self._visits = np.exp(log_visits)
-        if log_peaks.max() > -np.log(LIGHTEST_PIN):
-            self._pin(self._visits)
+        if log_peaks.max() > np.log(MOST_VISITS):
+            self.system = Pinned(self.pattern, self.matrix.data, self.blocks.heaviest(self._visits))
             self.exact = Elimination(self.system.sparse_moves(), self.system.leak)
         return log_visits
 
