@@ -59,6 +59,25 @@ def test_single_transitions(mdp, state, action, law, reward):
     assert outcome(mdp, state, action) == (pytest.approx(law), pytest.approx(reward))
 
 
+def test_a_stopped_compressor_is_locked_out():
+    fridge = families.fridge(levels=12, leak=0, cooling=1.5, door=0)
+    assert outcome(fridge, (8.0, "idle"), "on") == ({(6.0, "running"): 0.5, (7.0, "running"): 0.5}, pytest.approx(-1.4))
+    for mode, following in [("running", "locked 2"), ("locked 2", "locked 1"), ("locked 1", "idle"), ("idle", "idle")]:
+        assert outcome(fridge, (4.0, mode), "off") == ({(4.0, following): 1}, 0)
+        assert fridge.mask[fridge.state_index((4.0, mode)), 1] == (not mode.startswith("locked"))
+
+
+def test_only_a_shock_makes_a_well_run_fridge_warm():
+    plan = optimal_plan(families.fridge())
+    assert not plan.stationary[[temperature > 8 for temperature, _ in plan.mdp.states]].any()
+
+
+def test_the_water_heater_pays_the_tariff_of_the_hour():
+    heater = families.water_heater(standing_loss=0.25)
+    law = {(0, 4): 0.475, (0, 5): 0.475, (0, 1): 0.025, (0, 2): 0.025}
+    assert outcome(heater, (23, 2), "on") == (pytest.approx(law), pytest.approx(-1.5 * 0.12 - 0.03 * 9))
+
+
 def test_hot_weather_speeds_warming():
     law, _ = outcome(families.thermostat(5, weathers=5), (1, "off", 4), "off")
     assert law[2, "off", 4] == pytest.approx(0.925 * 0.75)

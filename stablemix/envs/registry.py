@@ -57,6 +57,8 @@ FAMILIES = (
     Family("stablemix/GridWorld-v0", families.grid_world, draw_grid),
     Family("stablemix/Patrol-v0", families.patrol),
     Family("stablemix/Garnet-v0", families.garnet),
+    Family("stablemix/Fridge-v0", families.fridge),
+    Family("stablemix/WaterHeater-v0", families.water_heater),
 )
 REGISTERED = (*FAMILIES, Listing(CONTINUOUS_THERMOSTAT, ContinuousThermostat))
 
