@@ -13,8 +13,8 @@ from stablemix.arrays import Floats, Ints, Sparse
 from stablemix.chains.structure import band_positions, front_widths, hops_from
 from stablemix.errors import PlanningError
 
-PANEL = 48
-MOST_ENTRIES = 100_000_000
+PANEL = 48  # states eliminated together, so that most of the work is matrix products
+MOST_ENTRIES = 100_000_000  # in each factor: some GB in all
 
 
 class Elimination:
@@ -27,7 +27,7 @@ class Elimination:
         if front_widths(moves, self.position).sum() > MOST_ENTRIES:
             raise PlanningError(
                 f"This chain of {len(leak):,} states is too badly conditioned for iterative methods and too "
-                "entangled for exact elimination. It nearly falls apart into classes: analyse those one by one."
+                "densely connected for exact elimination. It nearly falls apart into classes: analyse those one by one."
             )
         self.lower, self.pivots, self.upper = _factor(moves[self.order][:, self.order], leak[self.order])
 

@@ -1,14 +1,17 @@
 """Plain iteration with M. On a chain that mixes fast nothing is quicker; on others it gives up early."""
 
 from collections.abc import Callable
-from typing import Any
+from typing import TypeAlias
 
 import numpy as np
+import scipy.sparse as sp
 
 from stablemix.arrays import Floats
 
+Matrix: TypeAlias = Floats | sp.csr_array | sp.csc_array
+
 ROUND = 8  # steps between checks
-MOST_ROUNDS = 100
+MOST_ROUNDS = 100  # a chain that needs more is quicker to solve by other means
 
 
 def settled(advance: Callable[[Floats], tuple[Floats, float]], vector: Floats, tolerance: float) -> Floats | None:
@@ -19,18 +22,21 @@ def settled(advance: Callable[[Floats], tuple[Floats, float]], vector: Floats, t
         if error <= tolerance:
             return vector
         errors.append(error)
-        if done >= 3 and not error * min(error / errors[-3], 1) ** ((MOST_ROUNDS - done) / 2) <= tolerance:
-            break
+        if done >= 3:
+            shrinkage = min(error / errors[-3], 1)  # in two rounds
+            final_error = error * shrinkage ** ((MOST_ROUNDS - done) / 2)
+            if not final_error <= tolerance:
+                break
     return None
 
 
-def after(matrix: Any, vectors: Floats, steps: int) -> Floats:
+def after(matrix: Matrix, vectors: Floats, steps: int) -> Floats:
     for _ in range(steps):
         vectors = matrix @ vectors
     return vectors
 
 
-def settled_law(forward: Any, start: Floats, tolerance: float) -> Floats | None:
+def settled_law(forward: Matrix, start: Floats, tolerance: float) -> Floats | None:
     """η, by stepping a law with `forward` = Mᵀ until it moves by less than `tolerance` in all."""
 
     def advance(law: Floats) -> tuple[Floats, float]:
@@ -41,7 +47,7 @@ def settled_law(forward: Any, start: Floats, tolerance: float) -> Floats | None:
     return settled(advance, start / start.sum(), tolerance)
 
 
-def settled_average(matrix: Any, reward: Floats) -> float | None:
+def settled_average(matrix: Matrix, reward: Floats) -> float | None:
     """The long-run average of a reward, if it is the same from every start. It lies between the extremes of Mᵗ r."""
 
     def advance(values: Floats) -> tuple[Floats, float]:
@@ -52,7 +58,7 @@ def settled_average(matrix: Any, reward: Floats) -> float | None:
     return None if values is None else float(values.min() + values.max()) / 2
 
 
-def settled_bias(matrix: Any, surplus: Floats, bias: Floats, tolerance: float) -> Floats | None:
+def settled_bias(matrix: Matrix, surplus: Floats, bias: Floats, tolerance: float) -> Floats | None:
     """h with h − M h = surplus − g, for the constant g that makes this solvable."""
 
     def advance(bias: Floats) -> tuple[Floats, float]:

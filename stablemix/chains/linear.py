@@ -14,16 +14,19 @@ import scipy.sparse as sp
 from scipy.linalg import lapack
 from scipy.sparse.linalg import LinearOperator, bicgstab, spilu, splu
 
-from stablemix.arrays import Floats, Ints, Sparse, peak, row_of_entries, with_data
+from stablemix.arrays import Floats, Ints, Sparse, group_sums, peak, row_of_entries, with_data
 from stablemix.chains.structure import band_positions, front_widths
 
 Solve: TypeAlias = Callable[[Floats, bool], Floats]  # (b, left) -> y with A y = b, or with y A = b
 
-ALWAYS_DENSE = 130
-DENSE_IF_FULL = 700
-WIDEST_BAND = 250
-MOST_ELIMINATION = 2e9  # multiplications
-KRYLOV_STEPS = 500
+DENSE_LU_STATES = 130  # up to here a dense LU costs less than looking for a sparse order
+FILLED_LU_STATES = 700  # up to here a dense LU beats Krylov methods on a graph that fills in
+WIDEST_BAND = 250  # past this, SuperLU's fill-reducing order beats the banded LU
+MOST_BAND_ENTRIES = 1e8  # 800 MB
+MOST_LU_WORK = 2e9  # multiplications: about a second
+RESCUE_LU_STATES = 3000  # up to here even a complete fill-in takes only seconds
+KRYLOV_STEPS = 500  # a run that needs more is better served by a stronger preconditioner
+KRYLOV_RUNS = 3  # BiCGSTAB's own residual drifts from the true one, and a restart resets it
 MOST_VISITS = 100  # to any state between two visits to its pin: each factor of 10 can cost a digit
 MOST_PINS = 4  # tried in turn. The second is nearly always heavy enough.
 NO_EXCHANGES = {"diag_pivot_thresh": 0, "options": {"SymmetricMode": True}}
@@ -52,24 +55,24 @@ class Pattern:
 
     @cached_property
     def method(self) -> str:
-        """Elimination fills in on entangled graphs, and those are the ones where Krylov methods are quick."""
-        if self.n <= ALWAYS_DENSE:
+        """Elimination fills in on graphs with no small separators, and there Krylov methods are quick."""
+        if self.n <= DENSE_LU_STATES:
             return "dense"
         below, above = self.band[2:]
-        if max(below, above) <= min(WIDEST_BAND, self.n // 4) and self.n * (2 * below + above) < 1e8:
+        if max(below, above) <= min(WIDEST_BAND, self.n // 4) and self.n * (2 * below + above) < MOST_BAND_ENTRIES:
             return "banded"
         width = np.sqrt(np.mean(front_widths(self.graph, self.position) ** 2))
         if width <= min(3 * np.sqrt(self.n), self.n / 10):
-            return "sparse" if self.n * width**2 <= MOST_ELIMINATION else "incomplete"
-        return "dense" if self.n <= DENSE_IF_FULL or self.graph.nnz > self.n**2 / 20 else "krylov"
+            return "sparse" if self.n * width**2 <= MOST_LU_WORK else "incomplete"
+        return "dense" if self.n <= FILLED_LU_STATES or self.graph.nnz > self.n**2 / 20 else "krylov"
 
     @property
     def iterative(self) -> bool:
         return self.method in ("krylov", "incomplete")
 
     def escalate(self) -> None:
-        """After an iterative method fails. Trees and long random cycles look entangled, yet fill in little."""
-        if self.n <= 3000 or self.off_diagonal.sum() <= 2 * self.n:
+        """After an iterative method fails. Trees and long random cycles have wide fronts, yet fill in little."""
+        if self.n <= RESCUE_LU_STATES or self.off_diagonal.sum() <= 2 * self.n:
             self.method = "sparse"
         elif self.method == "krylov":
             self.method = "incomplete"
@@ -82,12 +85,13 @@ class Pinned:
         self.pattern, self.pins, self.method = pattern, pins, pattern.method
         pinned = np.zeros(pattern.n, dtype=bool)
         pinned[pins] = True
-        steps = entries * pattern.off_diagonal
+        steps = np.where(pattern.off_diagonal, entries, 0)
         from_pin, to_pin = pinned[pattern.rows], pinned[pattern.columns]
         self.moves = np.where(from_pin | to_pin, 0, steps)
         self.diagonal = np.where(pinned, 1, np.bincount(pattern.rows, steps, pattern.n))
-        self.leak = pinned + np.bincount(pattern.rows[to_pin], steps[to_pin], pattern.n)
-        self.release = pinned + np.bincount(pattern.columns[from_pin], steps[from_pin], pattern.n)
+        unit = np.where(pinned, 1.0, 0.0)
+        self.leak = unit + group_sums(pattern.rows[to_pin], steps[to_pin], pattern.n)
+        self.release = unit + group_sums(pattern.columns[from_pin], steps[from_pin], pattern.n)
 
     @cached_property
     def solve(self) -> Solve:
@@ -107,7 +111,7 @@ class Pinned:
         """Visits to each state between two visits to its class's pin. They are proportional to η."""
         return self.solve(self.release, True)
 
-    def flaw(self) -> float:
+    def solver_error(self) -> float:
         """How far the solver is from y = 1 in A y = leak. Cancellation and false convergence both show here."""
         return float(np.nan_to_num(np.abs(self.solve(self.leak, False) - 1).max(), nan=np.inf))
 
@@ -203,7 +207,9 @@ def _iterative(system: Pinned) -> Solve:
         rough = LinearOperator(matrix.shape, lambda v: system.roughly_solve(v, left), dtype=float)
         y = np.random.default_rng(0).random(len(b)) / np.sqrt(len(b))
         with np.errstate(all="ignore"):
-            for _ in range(3 * np.isfinite(rough @ b).all()):
+            if not np.isfinite(rough @ b).all():
+                return _broken(b, left)
+            for _ in range(KRYLOV_RUNS):
                 y, unfinished = bicgstab(matrix, b / size, x0=y, rtol=1e-13, maxiter=KRYLOV_STEPS, M=rough)
                 if np.linalg.norm(b / size - matrix @ y) <= 1e-12 + 1e-14 * np.linalg.norm(y):
                     return y * size

@@ -11,8 +11,8 @@ from stablemix.chains.elimination import Elimination
 from stablemix.chains.linear import MOST_VISITS, Pattern, Pinned, heavily_pinned
 from stablemix.chains.structure import Blocks
 
-LARGEST_FLAW = 1e-9
-UNDERFLOW = 1e-280
+SOLVER_TOLERANCE = 1e-9  # on a system whose solution is known to be 1
+UNDERFLOW = 1e-280  # masses below this may have passed through subnormal numbers
 
 
 class LongRun:
@@ -28,7 +28,7 @@ class LongRun:
             self.pattern.escalate()
             self.system, visits = heavily_pinned(self.pattern, matrix.data, guess, found.heaviest)
         self._visits = np.where(found.recurrent, visits, 0)
-        if not (np.abs(self._visits).max() < MOST_VISITS and self.system.flaw() < LARGEST_FLAW):
+        if not (np.abs(self._visits).max() < MOST_VISITS and self.system.solver_error() < SOLVER_TOLERANCE):
             self._log_visits = self._eliminate()
 
     @cached_property
@@ -37,7 +37,7 @@ class LongRun:
         system, visits = self.system, np.maximum(self._visits, 0)
         if self.exact is not None or not self.pattern.iterative:
             return visits
-        inflow, release = system.matrix.T, system.release * self.blocks.recurrent
+        inflow, release = system.matrix.T, np.where(self.blocks.recurrent, system.release, 0)
         for _ in range(500):
             change = system.roughly_solve(release - inflow @ visits, True)
             visits = np.where(self.blocks.recurrent, np.maximum(visits + change, 0), 0)
@@ -95,7 +95,8 @@ class LongRun:
         if self.blocks.n_classes == 1:
             return self.class_laws
         transient = ~self.blocks.recurrent
-        arrivals = initial + (self.solve(initial * transient, left=True) * transient) @ self.matrix
+        visits = self.solve(np.where(transient, initial, 0), left=True)
+        arrivals = initial + np.where(transient, visits, 0) @ self.matrix
         return self.class_laws * self._per_class(self._class_sums(arrivals))
 
     def averages(self, reward: Floats) -> Floats:
@@ -124,7 +125,7 @@ def _rough_law(matrix: Sparse, steps: int = 12) -> Floats:
 def _along_likeliest_paths(matrix: Sparse, log_masses: Floats) -> Floats:
     """Fill in masses that even the factors could not hold, from η(t) ≥ η(s) M(s, t)."""
     n, known = len(log_masses), np.flatnonzero(log_masses > -np.inf)
-    source = sp.csr_array((1 - log_masses[known], (0 * known, known)), shape=(1, n))
+    source = sp.csr_array((1 - log_masses[known], (np.zeros_like(known), known)), shape=(1, n))
     graph = sp.vstack([with_data(matrix, 1e-300 - np.log(matrix.data.clip(max=1))), source], format="csr")
     graph.resize((n + 1, n + 1))
     return np.where(log_masses > -np.inf, log_masses, 1 - dijkstra(graph, indices=n)[:n])

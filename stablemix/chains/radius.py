@@ -2,21 +2,25 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import NamedTuple, TypeAlias, TypeVar
 
 import numpy as np
 import scipy.linalg
 import scipy.sparse as sp
+from numpy.typing import NDArray
 from scipy.sparse.linalg import ArpackError, LinearOperator, eigs
 
-from stablemix.arrays import Floats, row_of_entries
+from stablemix.arrays import Floats, Sparse, row_of_entries
 from stablemix.chains.linear import Pattern
 from stablemix.chains.structure import band_positions
 
+Vectors: TypeAlias = NDArray[np.inexact]  # real or complex: one vector, or one in each column
+Number = TypeVar("Number", bound=np.inexact)
+
 EPS = float(np.finfo(float).eps)
-ACCURATE = 1e-7
-ALWAYS_DENSE = 250
-DENSE_IF_NEEDED = 2500
+ACCURATE = 1e-7  # an error that no printed digit shows
+DENSE_EIG_STATES = 250  # up to here the whole spectrum costs no more than two Arnoldi runs
+RESCUE_EIG_STATES = 2500  # up to here the whole spectrum takes seconds, which is worth it if Arnoldi fails
 ARNOLDI_WORK = 3e10  # multiplications that one run may take
 
 
@@ -25,19 +29,19 @@ class Radius(NamedTuple):
 
     eigenvalue: complex
     error: float
-    left: Any = None
-    right: Any = None
+    left: Vectors | None = None
+    right: Vectors | None = None
 
 
 @dataclass(frozen=True, eq=False)
 class Deflated:
     """The operator S − right·leftᵀ: a block without its eigenvalue 1. A transient block has zeros here."""
 
-    matrix: Any
+    matrix: Sparse
     right: Floats
     left: Floats
 
-    def __call__(self, vectors: Any) -> Any:
+    def __call__(self, vectors: NDArray[Number]) -> NDArray[Number]:
         product, along = self.matrix @ vectors, self.left @ vectors
         product -= self.right * along if vectors.ndim == 1 else np.dot(self.right[:, None], along[None])
         return product
@@ -53,12 +57,14 @@ def radius(block: Deflated) -> Radius:
     n = block.matrix.shape[0]
     if block.matrix.nnz <= 3 * n and (found := _tridiagonal(block)):
         return found
-    if n <= ALWAYS_DENSE:
+    if n <= DENSE_EIG_STATES:
         return _dense(block.dense())
     found = _arnoldi(block)
     if found.error <= ACCURATE:
         return found
-    return _dense(block.dense()) if n <= DENSE_IF_NEEDED else found if found.error < 1 else _near_one(block)
+    if n <= RESCUE_EIG_STATES:
+        return _dense(block.dense())
+    return found if found.error < 1 else _near_one(block)
 
 
 def _tridiagonal(block: Deflated) -> Radius | None:
@@ -72,7 +78,7 @@ def _tridiagonal(block: Deflated) -> Radius | None:
     order = np.argsort(position)
     ordered = matrix[order][:, order]
     diagonals = ordered.diagonal(), np.sqrt(ordered.diagonal(1) * ordered.diagonal(-1))
-    top = len(order) - 1 - int(block.right.any())
+    top = len(order) - 2 if block.right.any() else len(order) - 1  # a closed block's largest is the 1
     ends = [scipy.linalg.eigh_tridiagonal(*diagonals, select="i", select_range=(k, k)) for k in (top, 0)]
     value, vector = max(ends, key=lambda end: abs(end[0][0]))
     return Radius(complex(value[0]), 20 * EPS, vector[position, 0], vector[position, 0])
@@ -113,14 +119,15 @@ def _arnoldi(block: Deflated) -> Radius:
     if right is None or left is None:
         return Radius(complex(rate), 1.0)
     (value, vector, residual), (mirror_value, covector, mirror_residual) = right, left
-    first_order = (max(residual, mirror_residual) + 100 * EPS) / max(abs(covector @ vector), 1e-200)
+    first_order = (max(residual, mirror_residual) + 100 * EPS) / max(float(np.abs(covector @ vector)), 1e-200)
     error = 4 * first_order + abs(abs(value) - abs(mirror_value))
     return Radius(value, float(min(error, 1)), covector, vector)
 
 
-def decay_rate(apply: Callable[[Any], Any], n: int, steps: int = 60, seed: int = 0) -> tuple[float, Floats]:
+def decay_rate(apply: Callable[[Vectors], Vectors], n: int, steps: int = 60, seed: int = 0) -> tuple[float, Vectors]:
     """The factor by which a random vector shrinks per step in the later steps, and where it has got to."""
-    vector, logs = np.random.default_rng(seed).standard_normal(n), []
+    vector: Vectors = np.random.default_rng(seed).standard_normal(n)
+    logs = []
     for _ in range(steps):
         vector = apply(vector)
         size = np.linalg.norm(vector)
@@ -132,8 +139,8 @@ def decay_rate(apply: Callable[[Any], Any], n: int, steps: int = 60, seed: int =
 
 
 def dominant_pair(
-    apply: Callable[[Any], Any], start: Floats, rate: float, cost: int, near: complex | None = None
-) -> tuple[complex, Any, float] | None:
+    apply: Callable[[Vectors], Vectors], start: Vectors, rate: float, cost: int, near: complex | None = None
+) -> tuple[complex, Vectors, float] | None:
     """(eigenvalue, unit vector, residual) of largest modulus, or None if ARPACK does not converge.
 
     ARPACK runs on a power of the operator. That spreads out the moduli, where on the operator itself it settles
@@ -148,9 +155,15 @@ def dominant_pair(
 
 
 def _ritz_pair(
-    apply: Callable[[Any], Any], start: Floats, rate: float, near: complex | None, power: int, basis: int, restarts: int
-) -> tuple[complex, Any, float] | None:
-    def powered(vector: Floats) -> Floats:
+    apply: Callable[[Vectors], Vectors],
+    start: Vectors,
+    rate: float,
+    near: complex | None,
+    power: int,
+    basis: int,
+    restarts: int,
+) -> tuple[complex, Vectors, float] | None:
+    def powered(vector: Vectors) -> Vectors:
         for _ in range(power):
             vector = apply(vector)
         return vector / max(rate, 1e-5) ** power

@@ -1,15 +1,21 @@
-"""A chain's slowest mode, block by block, and the singular value that bounds it."""
+"""A chain's slowest mode, block by block, and the singular value that bounds it.
+
+A queue's matrix is so far from normal that rounding moves its eigenvalues in the second digit.
+S = diag(eᵘ) M diag(e⁻ᵘ) has the same eigenvalues, and is symmetric for a reversible chain when u = ½ log η.
+"""
 
 from typing import Any, NamedTuple
 
 import numpy as np
 import scipy.sparse as sp
+from scipy.sparse.linalg import spsolve
 
-from stablemix.arrays import Floats, Ints, Sparse
+from stablemix.arrays import Floats, Ints, Sparse, row_of_entries, with_data
 from stablemix.chains.long_run import LongRun
-from stablemix.chains.radius import ACCURATE, ALWAYS_DENSE, Deflated, decay_rate, dominant_pair, radius
-from stablemix.chains.scaling import balancing, scaled
-from stablemix.chains.structure import Blocks, blocks
+from stablemix.chains.radius import ACCURATE, Deflated, Vectors, decay_rate, dominant_pair, radius
+from stablemix.chains.structure import Blocks, blocks, without_diagonal
+
+DENSE_SVD_STATES = 500  # singular values alone cost a quarter of what eigenvectors do
 
 
 class Mode(NamedTuple):
@@ -20,7 +26,7 @@ class Mode(NamedTuple):
 
     eigenvalue: complex
     error: float
-    share: Floats | None = None
+    share: Vectors | None = None
     shape: Any = None
 
     @property
@@ -53,7 +59,7 @@ def slowest_mode(matrix: Sparse, found: Blocks, whole: LongRun | None) -> Mode:
     return Mode(best.eigenvalue, max(best.error, highest - best.value), *vectors)
 
 
-def _spread(vector: Any, members: Ints, n: int) -> Any:
+def _spread(vector: Vectors | None, members: Ints, n: int) -> Vectors | None:
     if vector is None:
         return None
     spread = np.zeros(n, dtype=vector.dtype)
@@ -76,7 +82,7 @@ def _block_mode(block: Sparse, closed: bool, long_run: LongRun | None) -> Mode:
 def _scaled_mode(block: Sparse, u: Floats, closed: bool) -> Mode:
     operator = _deflated(block, u, closed)
     eigenvalue, error, left, right = radius(operator)
-    if right is None or eigenvalue == 1:
+    if left is None or right is None or eigenvalue == 1:
         return Mode(eigenvalue, error)
     right = right + operator.right * (operator.left @ right) / (eigenvalue - 1)  # undoes the deflation
     share, log_shape = np.abs(left * right), np.log(right + 1e-300j) - u
@@ -85,9 +91,36 @@ def _scaled_mode(block: Sparse, u: Floats, closed: bool) -> Mode:
 
 def _deflated(block: Sparse, u: Floats, closed: bool) -> Deflated:
     """After scaling by eᵘ, eigenvalue 1 has the right vector eᵘ. Any left vector with leftᵀright = 1 removes it."""
-    right = np.exp(u - u.max())
-    right *= closed / np.linalg.norm(right)
+    right = np.zeros(len(u))
+    if closed:
+        right = np.exp(u - u.max())
+        right *= 1 / np.linalg.norm(right)
     return Deflated(scaled(block, u), right, right)
+
+
+def scaled(matrix: Sparse, u: Floats) -> Sparse:
+    return with_data(matrix, np.exp(np.log(matrix.data) + u[row_of_entries(matrix)] - u[matrix.indices]))
+
+
+def balancing(matrix: Sparse, u: Floats, rounds: int = 40) -> Floats:
+    """The u that minimises the sum of S's entries, by Newton's method from a given one.
+
+    It suits chains that drift without being reversible, such as queues with batch arrivals.
+    """
+    moves = without_diagonal(matrix)
+    for _ in range(rounds):
+        weights = scaled(moves, u)
+        leaving, entering = weights.sum(axis=1), weights.sum(axis=0)
+        laplacian = sp.diags_array((leaving + entering) * (1 + 1e-13) + 1e-300) - weights - weights.T
+        step = spsolve(laplacian.tocsc(), entering - leaving)
+        if not step @ (entering - leaving) > 1e-9:
+            break
+        step /= max(1, np.abs(step[row_of_entries(moves)] - step[moves.indices])[weights.data > 1e-8].max(initial=1))
+        with np.errstate(over="ignore"):
+            while scaled(moves, u + step).sum() > weights.sum():
+                step /= 2
+        u = u + step
+    return u
 
 
 def second_singular_value(matrix: Sparse, log_masses: Floats) -> float:
@@ -98,10 +131,10 @@ def second_singular_value(matrix: Sparse, log_masses: Floats) -> float:
 def spectral_norm(operator: Deflated) -> float:
     """‖S − right·leftᵀ‖₂. If ARPACK cannot separate the top singular values, the upper bound √(‖S‖₁‖S‖∞) + 1."""
     n, mirrored = operator.matrix.shape[0], operator.transposed()
-    if n <= 2 * ALWAYS_DENSE:
+    if n <= DENSE_SVD_STATES:
         return float(np.linalg.norm(operator.dense(), 2))
 
-    def gram(vectors: Floats) -> Floats:
+    def gram(vectors: Vectors) -> Vectors:
         return mirrored(operator(vectors))
 
     rate, start = decay_rate(gram, n)
@@ -111,7 +144,7 @@ def spectral_norm(operator: Deflated) -> float:
     return float(np.sqrt(abs(found[0]) + found[2]))
 
 
-def eigenvalues(matrix: Sparse) -> Any:
+def eigenvalues(matrix: Sparse) -> Vectors:
     """The whole spectrum of a small chain, with each block scaled as for the SLEM."""
     found, values = blocks(matrix), []
     for label in range(len(found.closed)):

@@ -82,7 +82,7 @@ class _Problem:
     def value_iteration(self, sweeps: int = 24) -> tuple[Floats, bool]:
         """Q values, and whether they prove their greedy policy optimal: min(Th − h) ≤ g ≤ g* ≤ max(Th − h).
 
-        It gives up when it slows down, and later on entangled models, where policy iteration is slow too.
+        It gives up when it slows down, and later on models whose LU fills in, where policy iteration is slow too.
         """
         bias, spans, patience = np.zeros(self.mdp.n_states), [np.inf] * 3, 3
         actions = np.full(self.mdp.n_states, -1)
@@ -152,7 +152,8 @@ class _Problem:
         """Σₜ P(t|s,a) (g(t) − g(s)) and its rounding error. Equal gains add no error, so rare moves count."""
         steps = self.differences(gains)
         real = np.abs(steps) > TOLERANCE / 100 * np.abs(gains).max()
-        return self.expected(steps * real), self.expected(real * TOLERANCE / 100 * np.abs(gains).max())
+        rounding = TOLERANCE / 100 * np.abs(gains).max()
+        return self.expected(np.where(real, steps, 0)), self.expected(np.where(real, rounding, 0))
 
     def bias_values(self, now: _Evaluated) -> tuple[Floats, Floats]:
         """r − g + Σₜ P(t|s,a) (h(t) − h(s)) and its rounding error.
@@ -162,10 +163,10 @@ class _Problem:
         """
         values, bias = self.reward - now.gains[:, None], now.bias
         size = np.abs(np.where(self.mdp.mask, self.reward, 0)) + np.abs(now.gains)[:, None]
-        for left in reversed(range(3)):
+        for refinements_left in (2, 1, 0):
             steps = self.differences(bias)
             values, size = values + self.expected(steps), size + self.expected(np.abs(steps)) / 100
-            if not left or now.trapped.any() or np.abs(bias).max() < 1e3 * size.min(axis=1).mean():
+            if refinements_left == 0 or now.trapped.any() or np.abs(bias).max() < 1e3 * size.min(axis=1).mean():
                 break
             bias = _bounded(now.chain.long_run.bias(self.chosen(values, now.actions)))
         return values, TOLERANCE * size + 1e-15 * np.abs(bias)[:, None] * self.moving
