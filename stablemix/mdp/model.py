@@ -26,7 +26,7 @@ from stablemix.errors import ModelError
 from stablemix.mdp.explore import Actions, Outcomes, explore
 from stablemix.mdp.labels import LabelIndex, Labels, as_labels, name_pair
 from stablemix.mdp.layouts import DEFAULT_LAYOUT, pair_rewards, pair_rows
-from stablemix.mdp.size import check_size
+from stablemix.mdp.outcomes import with_restarts
 
 _FIELDS = ("P", "r", "mask", "initial", "states", "actions", "reachable_only", "caveat")
 
@@ -250,9 +250,7 @@ class MDP:
         if not restart.any():
             raise ModelError("The task would restart in an end state. Pass initial= with a state to restart from.")
         restart /= restart.sum()
-        ending = self.P @ ends
-        check_size(self.n_states, self.n_actions, int(np.count_nonzero(ending)) * int(np.count_nonzero(restart)))
-        P = self.P @ sp.diags_array(1 - ends) + sp.csr_array(ending[:, None]) @ sp.csr_array(restart[None])
+        P = with_restarts(self.P @ sp.diags_array(1 - ends), self.P @ ends, restart)
         return self.replace(P=P, initial=restart, reachable_only=True)
 
     @cached_property

@@ -4,6 +4,7 @@ import numpy as np
 import scipy.sparse as sp
 
 from stablemix.arrays import Bools, Floats, Ints, Sparse
+from stablemix.mdp.size import check_size
 
 
 def summed_outcomes(
@@ -35,3 +36,13 @@ def expected_rewards(pair: Ints, probability: Floats, reward: Floats, n_pairs: i
         earned, mass = np.bincount(pair, probability * reward, n_pairs), np.bincount(pair, probability, n_pairs)
         r[varied] = earned[varied] / mass[varied]
     return r
+
+
+def with_restarts(moves: Sparse, ending: Floats, restart: Floats) -> Sparse:
+    """P(t|s,a) = moves(t|s,a) + ending(s,a) restart(t): a step that ends the episode leads to a new start.
+
+    `moves` is (S*A, S) and holds the outcomes that go on. `ending` is each pair's probability of the others.
+    """
+    n_pairs, n_states = moves.shape
+    check_size(n_states, n_pairs // n_states, int(np.count_nonzero(ending)) * int(np.count_nonzero(restart)))
+    return moves + sp.csr_array(ending[:, None]) @ sp.csr_array(restart[None])
