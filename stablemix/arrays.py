@@ -1,12 +1,12 @@
-"""Array types, and the checks that turn users' numbers into probability rows."""
+"""Array types, size limits, and the checks that turn users' numbers into probability rows."""
 
 import math
 from collections.abc import Callable
-from typing import Any, TypeAlias
+from typing import TypeAlias, TypeVar
 
 import numpy as np
 import scipy.sparse as sp
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
 
 from stablemix.errors import ModelError
 
@@ -14,19 +14,39 @@ Floats: TypeAlias = NDArray[np.float64]
 Ints: TypeAlias = NDArray[np.integer]
 Bools: TypeAlias = NDArray[np.bool_]
 Sparse: TypeAlias = sp.csr_array
+Numbers: TypeAlias = ArrayLike | sp.sparray | sp.spmatrix  # as users give them
+Scalar = TypeVar("Scalar", bound=np.generic)
 
+MAX_STATES = 10_000_000
+MAX_PAIRS = 100_000_000
+MAX_TRANSITIONS = 200_000_000
 ALWAYS_ROUNDING = 1e-4  # covers float32 and cut-off tails
 NEVER_ROUNDING = 0.03
 ROUNDED_ZERO = 1e-15  # 1 - p - q can come out this far below 0
 MOST_MADE_DENSE = 100_000_000  # entries
 
 
-def as_floats(values: Any, name: str) -> Floats:
+def check_size(n_states: int, n_actions: int, n_transitions: int = 0) -> None:
+    """Refuse a model that is empty or too large. Call it before allocating anything of that size."""
+    if n_states < 1 or n_actions < 1:
+        raise ModelError(f"A model needs at least one state and one action, but has {n_states} and {n_actions}.")
+    for count, most, what in (
+        (n_states, MAX_STATES, "states"),
+        (int(n_states) * int(n_actions), MAX_PAIRS, "state-action pairs"),
+        (n_transitions, MAX_TRANSITIONS, "transitions"),
+    ):
+        if count > most:
+            raise ModelError(f"The model has {count:,} {what}; the limit is {most:,}.")
+
+
+def as_floats(values: Numbers, name: str) -> Floats:
     """A dense float64 array, or a `ModelError` that says why `values` is not one."""
-    if sp.issparse(values) and math.prod(values.shape) > MOST_MADE_DENSE:
-        raise ModelError(f"{name} is a sparse array of shape {values.shape}, which is too large to be made dense.")
+    if isinstance(values, sp.sparray | sp.spmatrix):
+        if math.prod(values.shape) > MOST_MADE_DENSE:
+            raise ModelError(f"{name} is a sparse array of shape {values.shape}, which is too large to be made dense.")
+        values = values.toarray()
     try:
-        array = values.toarray() if sp.issparse(values) else np.asarray(values)
+        array = np.asarray(values)
         if np.iscomplexobj(array):
             raise TypeError("it holds complex numbers")
         return array.astype(float, copy=False)
@@ -34,15 +54,14 @@ def as_floats(values: Any, name: str) -> Floats:
         raise ModelError(f"{name} is not a rectangular array of real numbers: {error}") from error
 
 
-def as_sparse(values: Any, name: str) -> Sparse:
+def as_sparse(values: Numbers, name: str) -> Sparse:
     """A private float64 CSR copy of a matrix, with sorted entries and no stored zeros."""
-    if not sp.issparse(values):
-        values = as_floats(values, name)
-    elif np.iscomplexobj(values):
+    given = values if isinstance(values, sp.sparray | sp.spmatrix) else as_floats(values, name)
+    if np.iscomplexobj(given):
         raise ModelError(f"{name} holds complex numbers.")
-    if values.ndim != 2:
-        raise ModelError(f"{name} must be a matrix, but its shape is {values.shape}.")
-    matrix = sp.csr_array(values.astype(float, copy=False), copy=True)
+    if given.ndim != 2:
+        raise ModelError(f"{name} must be a matrix, but its shape is {given.shape}.")
+    matrix = sp.csr_array(given.astype(float, copy=False), copy=True)
     matrix.sum_duplicates()
     matrix.eliminate_zeros()
     if max(matrix.nnz, *matrix.shape) < 2**31:
@@ -60,11 +79,11 @@ def with_data(matrix: Sparse, data: Floats) -> Sparse:
     return sp.csr_array((data, matrix.indices, matrix.indptr), shape=matrix.shape)
 
 
-def group_sums(groups: Ints, values: Any, count: int = 0) -> Floats:
+def group_sums(groups: Ints, values: ArrayLike, count: int = 0) -> Floats:
     return np.bincount(groups, values, count).astype(float, copy=False)
 
 
-def peak(values: Any) -> Ints:
+def peak(values: ArrayLike) -> Ints:
     """The position of the largest value, as an array of one."""
     return np.array([np.argmax(values)])
 
@@ -74,7 +93,7 @@ def summing(groups: Ints, count: int) -> Sparse:
     return sp.csr_array((np.ones(len(groups)), (groups, np.arange(len(groups)))), shape=(count, len(groups)))
 
 
-def read_only(array: NDArray[Any]) -> NDArray[Any]:
+def read_only(array: NDArray[Scalar]) -> NDArray[Scalar]:
     array.flags.writeable = False
     return array
 
@@ -94,10 +113,9 @@ def normalised_rows(
     np.maximum(matrix.data, 0, out=matrix.data)
     sums = _row_sums(matrix)
     off = np.flatnonzero((np.abs(sums - 1) > ALWAYS_ROUNDING) & (True if used is None else used))
-    if len(off):
-        wrong = off[np.abs(sums[off] - 1) > _printing_slack(matrix[off]) + 1e-6]
-        if len(wrong):
-            raise ModelError(f"{name_row(wrong[0])}: the probabilities sum to {sums[wrong[0]]:.9g}, not 1.")
+    wrong = off[np.abs(sums[off] - 1) > _printing_slack(matrix[off]) + 1e-6] if len(off) else off
+    if len(wrong):
+        raise ModelError(f"{name_row(wrong[0])}: the probabilities sum to {sums[wrong[0]]:.9g}, not 1.")
     # Rows that are right to the last digits stay as they are, so a saved model reads back bit for bit.
     matrix.data /= np.where(np.abs(sums - 1) > 4e-15, sums, 1)[rows].clip(min=1e-300)
     matrix.eliminate_zeros()
@@ -125,7 +143,7 @@ def _printing_slack(matrix: Sparse) -> Floats:
     return np.minimum(np.maximum(by_decimals, by_digits), NEVER_ROUNDING)
 
 
-def as_law(values: Any, n_states: int, name: str, name_state: Callable[[int], str] = "state {}".format) -> Floats:
+def as_law(values: Numbers, n_states: int, name: str, name_state: Callable[[int], str] = "state {}".format) -> Floats:
     """A distribution over the states."""
     law = as_floats(values, name)
     if law.shape != (n_states,):

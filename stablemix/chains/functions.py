@@ -1,20 +1,17 @@
 """The public functions of a chain: a square matrix of transition probabilities, dense or sparse."""
 
 import warnings
-from typing import Any
 
 import numpy as np
 import scipy.sparse as sp
 
-from stablemix.arrays import Floats, as_law, as_sparse, normalised_rows
+from stablemix.arrays import Floats, Numbers, as_law, as_sparse, check_size, normalised_rows
 from stablemix.chains.chain import Chain
 from stablemix.chains.mixing import AtLeast
 from stablemix.errors import ModelError
 
-MOST_STATES = 10_000_000
 
-
-def stationary(chain: Any, initial: Any = None) -> Floats:
+def stationary(chain: Numbers, initial: Numbers | None = None) -> Floats:
     """The law η with η M = η. Tiny masses keep their relative accuracy.
 
     With several recurrent classes it depends on the start, so `initial` (a state or a law) is needed.
@@ -32,7 +29,7 @@ def stationary(chain: Any, initial: Any = None) -> Floats:
     return checked.stationary
 
 
-def slem(chain: Any) -> float:
+def slem(chain: Numbers) -> float:
     """The second largest modulus among the eigenvalues. It warns if that cannot be had to 1e-6.
 
     It is exactly 1 for a chain that is periodic or has several recurrent classes.
@@ -50,7 +47,9 @@ def slem(chain: Any) -> float:
     return mode.value
 
 
-def mixing_time(chain: Any, epsilon: float = 0.25, start: Any = None, *, exact: bool = False) -> int | float:
+def mixing_time(
+    chain: Numbers, epsilon: float = 0.25, start: Numbers | None = None, *, exact: bool = False
+) -> int | float:
     """The first step at which every start (or the given state or law) is within `epsilon` of η in total variation.
 
     It is infinite if that never happens. Where trying every start would take more than some seconds, the result
@@ -66,7 +65,7 @@ def mixing_time(chain: Any, epsilon: float = 0.25, start: Any = None, *, exact: 
     return steps
 
 
-def tv_curve(chain: Any, steps: int, start: Any = None) -> Floats:
+def tv_curve(chain: Numbers, steps: int, start: Numbers | None = None) -> Floats:
     """The total variation from η at t = 0, ..., steps: from a state or a law, or else the worst at each step.
 
     >>> tv_curve([[0.9, 0.1], [0.3, 0.7]], 2)
@@ -76,9 +75,9 @@ def tv_curve(chain: Any, steps: int, start: Any = None) -> Floats:
     return checked.tv_curve(steps, None if start is None else checked.initial)
 
 
-def _checked(chain: Any, start: Any = None) -> Chain:
-    if sp.issparse(chain) and max(chain.shape) > MOST_STATES:
-        raise ModelError(f"The chain has {max(chain.shape):,} states; the limit is {MOST_STATES:,}.")
+def _checked(chain: Numbers, start: Numbers | None = None) -> Chain:
+    if isinstance(chain, sp.sparray | sp.spmatrix):
+        check_size(max(1, *chain.shape), 1)
     matrix = as_sparse(chain, "The chain")
     n = matrix.shape[0]
     if matrix.shape != (n, n) or n == 0:

@@ -4,18 +4,17 @@ from __future__ import annotations
 
 import textwrap
 import unicodedata
+from collections import defaultdict
 from collections.abc import Hashable, Mapping
 from functools import cached_property
 from typing import Any
 
 import numpy as np
 
-from stablemix.arrays import Bools, Floats, Ints, Sparse, as_floats, read_only
+from stablemix.arrays import Bools, Floats, Ints, Numbers, Sparse, as_floats, read_only
 from stablemix.errors import ModelError
-from stablemix.estimation.intervals import Intervals, policy_intervals
-from stablemix.estimation.posterior import Posterior
-from stablemix.estimation.support import supported_part
-from stablemix.estimation.tally import Tally
+from stablemix.estimation.intervals import Intervals, Posterior, policy_intervals
+from stablemix.estimation.tally import COLUMNS, Tally, merged, supported_part
 from stablemix.mdp import MDP, Labels
 from stablemix.mdp.labels import listing
 from stablemix.mdp.outcomes import summed_outcomes
@@ -29,7 +28,7 @@ class Estimate(MDP, origin="estimate"):
     """The observed frequencies and mean rewards, as an `MDP` in which only supported actions are available.
 
     A state that is left out keeps its row, so that policies fit the real system, but is never analysed. Its one
-    available action is a stand-in: the one that was tried most there, or else anywhere.
+    available action is a guess: the one that was tried most there, or else anywhere.
 
     Attributes:
         tally: Everything that was observed.
@@ -49,14 +48,14 @@ class Estimate(MDP, origin="estimate"):
         possible = np.ones(tally.shape, dtype=bool) if possible is None else possible.copy()
         used = supported_part(tally, min_count)
         known = used.tries.any(axis=1)
-        P, r, mask = _with_stand_ins(used, _stand_ins(tally, possible)[~known], int(known.argmax()))
+        P, r, mask = _with_guesses(used, _most_tried(tally, possible)[~known], int(known.argmax()))
         initial = known / known.sum()
         super().__init__(
             P, r, mask=mask, initial=initial, states=states, actions=actions, reachable_only=True, caveat=CAVEAT
         )
         vars(self).update(tally=tally, used=used, possible=read_only(possible), min_count=min_count)
 
-    def __reduce__(self) -> tuple[Any, ...]:
+    def __reduce__(self) -> tuple[object, ...]:
         return Estimate, (self.tally, self.states, self.actions, self.min_count, self.possible)
 
     @property
@@ -120,7 +119,7 @@ class Estimate(MDP, origin="estimate"):
         return notes
 
     def intervals(
-        self, policy: Any, *, level: float = 0.95, tuned: bool = True, draws: int | None = None, seed: Any = 0
+        self, policy: object, *, level: float = 0.95, tuned: bool = True, draws: int | None = None, seed: int | None = 0
     ) -> Intervals:
         """Intervals for the gain, SLEM and mixing time that a policy has in the real system.
 
@@ -142,7 +141,7 @@ class Estimate(MDP, origin="estimate"):
             (epsilon, None if start is None else start[self.analysed]),
         )
 
-    def _supported_rows(self, policy: Any) -> Floats:
+    def _supported_rows(self, policy: Numbers) -> Floats:
         """The policy in the analysed states. What it does in the others does not matter."""
         table = as_floats(policy, "The policy")
         if table.shape[:1] != (self.n_states,):
@@ -168,13 +167,16 @@ class Estimate(MDP, origin="estimate"):
 
     def provenance(self) -> dict[str, Any]:
         barred = np.flatnonzero(~self.possible)
-        return {"origin": "estimate", "tally": self.tally.to_facts(), "min_count": self.min_count, "barred": barred}
+        tally = {name: getattr(self.tally, name) for name in COLUMNS}
+        return {"origin": "estimate", "tally": tally, "min_count": self.min_count, "barred": barred}
 
     @classmethod
     def from_provenance(cls, mdp: MDP, provenance: Mapping[str, Any]) -> Estimate:
         possible = np.ones(mdp.mask.shape, dtype=bool)
         possible.flat[provenance["barred"]] = False
-        tally = Tally.from_facts((mdp.n_states, mdp.n_actions), provenance["tally"])
+        tally = merged((mdp.n_states, mdp.n_actions), *(provenance["tally"][name] for name in COLUMNS))
+        if (tally.count < 1).any() or not np.isfinite([tally.reward, tally.scatter]).all():
+            raise ValueError("its counts are not valid")
         return cls(tally, mdp.states, mdp.actions, provenance["min_count"], possible)
 
     def __str__(self) -> str:
@@ -192,25 +194,26 @@ class Estimate(MDP, origin="estimate"):
 
 def _lookalikes(labels: Labels) -> list[tuple[str, str]]:
     """Names that differ only in case, width, spacing, hidden characters or a last full stop."""
-    first: dict[str, str] = {}
-    pairs = []
-    for name in (label for label in labels if isinstance(label, str)):
-        folded = "".join(unicodedata.normalize("NFKC", name).casefold().split())
-        pairs.append((first.setdefault("".join(filter(str.isprintable, folded)).rstrip("."), name), name))
-    return [(one, other) for one, other in pairs if one != other]
+    spellings = defaultdict(list)
+    for name in labels:
+        if isinstance(name, str):
+            folded = unicodedata.normalize("NFKC", name).casefold()
+            visible = "".join(letter for letter in folded if letter.isprintable() and not letter.isspace())
+            spellings[visible.rstrip(".")].append(name)
+    return [(first, other) for first, *others in spellings.values() for other in others]
 
 
-def _stand_ins(tally: Tally, possible: Bools) -> Ints:
+def _most_tried(tally: Tally, possible: Bools) -> Ints:
     """For each state, the pair of its most tried action. Ties go to the action that was tried most anywhere."""
     score = np.where(possible, tally.tries + tally.tries.sum(axis=0) / (tally.total + 1), -1)
     return np.arange(len(score)) * tally.shape[1] + score.argmax(axis=1)
 
 
-def _with_stand_ins(used: Tally, stand_ins: Ints, home: int) -> tuple[Sparse, Floats, Bools]:
-    """P, r and mask. Each stand-in leads to the state `home`, for the least reward seen."""
-    ones = np.ones(len(stand_ins), dtype=int)
+def _with_guesses(used: Tally, guesses: Ints, home: int) -> tuple[Sparse, Floats, Bools]:
+    """P, r and mask. Each guessed pair leads to the state `home`, for the least reward seen."""
+    ones = np.ones(len(guesses), dtype=int)
     return summed_outcomes(
-        np.r_[used.pair, stand_ins],
+        np.r_[used.pair, guesses],
         np.r_[used.following, home * ones],
         np.r_[used.frequency, ones],
         np.r_[used.reward, used.reward.min() * ones],

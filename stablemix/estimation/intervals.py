@@ -1,21 +1,22 @@
 """Intervals for a policy's real figures, which hold even if the policy was planned on the same data."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Hashable
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from stablemix.arrays import Floats
-from stablemix.estimation.posterior import Posterior
+from stablemix.arrays import Floats, Ints, group_sums
+from stablemix.estimation.tally import Tally
 from stablemix.evaluation import Evaluation
 from stablemix.formatting import format_slem, format_steps, format_table
 from stablemix.mdp import MDP
+from stablemix.mdp.outcomes import summed_outcomes
 from stablemix.parameters import number, whole
 from stablemix.progress import progress_bar
 
-SMALL = 300  # states
+MANY_STATES = 300  # states
 REPLANS = 8
 FEW_TRIES = 10
 GAP_STRETCH = 5  # enough in simulations of five models, with policies that are best for the true one
@@ -47,7 +48,7 @@ class Intervals:
     level: float
     flattery: float
     thin_share: float
-    thin_pair: tuple[Any, Any] | None
+    thin_pair: tuple[Hashable, Hashable] | None
 
     @property
     def notes(self) -> list[str]:
@@ -74,6 +75,81 @@ class Intervals:
         return "\n".join([format_table([f"{100 * self.level:g}% interval", "from", "to"], rows), *self.notes])
 
 
+class Posterior:
+    """Each row of P is Dirichlet(counts), and each mean reward is Student's t around the observed one.
+
+    A row may also have outcomes that were never seen. So in half of the draws every row gets a fraction of one more
+    count, either on its own state or on where its action leads in two steps. A prior over all states would be dense,
+    and would make every chain mix fast.
+    """
+
+    def __init__(self, mdp: MDP, tally: Tally, seed: int | np.random.Generator | None) -> None:
+        self.mdp, self.tally, self._rng = mdp, tally, np.random.default_rng(seed)
+        self._pairs = np.flatnonzero(tally.tries)
+        self._onward, self._unseen = _onward_entries(tally), _unseen_counts(tally, self._pairs)
+        self._reward_error, self._freedom = _reward_errors(tally, self._pairs)
+
+    def draw(self) -> MDP:
+        tally, pairs, rng = self.tally, self._pairs, self._rng
+        pair = np.r_[tally.pair, pairs]
+        weight = np.asarray(rng.gamma(np.r_[tally.count, self._unseen * max(rng.uniform(-1, 1), 0)]))
+        weight[weight < 1e-9] = 0
+        P, r, mask = summed_outcomes(
+            pair,
+            np.r_[tally.following, self._unseen_outcomes()],
+            weight / group_sums(pair, weight)[pair],
+            np.r_[tally.reward, self.mdp.r.ravel()[pairs]],
+            tally.shape,
+        )
+        noise = group_sums(pairs, self._reward_error * rng.standard_t(self._freedom), r.size).reshape(r.shape)
+        return MDP(P, r + noise, mask=mask, initial=self.mdp.initial)
+
+    def _unseen_outcomes(self) -> Ints:
+        rng, (first, end) = self._rng, self._onward
+        entries = rng.integers(*_entries_of(self.tally, self._pairs, self._pairs + 1))
+        further = self.tally.following[rng.integers(first[entries], end[entries])]
+        return np.where(rng.random(len(entries)) < 0.5, self.tally.state[entries], further)
+
+
+def _entries_of(tally: Tally, first_pair: Ints, end_pair: Ints) -> tuple[Ints, Ints]:
+    return np.searchsorted(tally.pair, first_pair), np.searchsorted(tally.pair, end_pair)
+
+
+def _onward_entries(tally: Tally) -> tuple[Ints, Ints]:
+    """For each entry, the range of those that repeat its action from its next state, or else of its own pair's.
+
+    A pair that was only ever seen to stay put borrows the entries of all its state's actions.
+    """
+    n_actions = tally.shape[1]
+    again = tally.following * n_actions + tally.pair % n_actions
+    again = np.where(tally.tries.ravel()[again] > 0, again, tally.pair)
+    stuck = (tally.following == tally.state) & (tally.frequency == 1)
+    first = np.where(stuck, tally.state * n_actions, again)
+    return _entries_of(tally, first, first + np.where(stuck, n_actions, 1))
+
+
+def _unseen_counts(tally: Tally, pairs: Ints) -> Floats:
+    """The most that each pair's unseen outcome may count: 2α, up to 1, with α estimated for each action.
+
+    n draws from a Dirichlet process show about 1 + α log n distinct outcomes. So α is near 0 for an action that
+    has been deterministic in many states.
+    """
+    action = pairs % tally.shape[1]
+    extra = group_sums(action, tally.per_pair(np.ones(len(tally.pair)))[pairs] - 1)
+    chances = group_sums(action, np.log(tally.tries.ravel()[pairs]))
+    return np.minimum(2 * (extra + 1) / (chances + 1), 1)[action]
+
+
+def _reward_errors(tally: Tally, pairs: Ints) -> tuple[Floats, Floats]:
+    """The standard error of each pair's reward given the next state, and its degrees of freedom.
+
+    The variance of all pairs together counts as two more observations, so that a pair tried once is not certain.
+    """
+    scatter, freedom = tally.per_pair(tally.scatter)[pairs], tally.per_pair(tally.count - 1)[pairs]
+    pooled = scatter.sum() / max(freedom.sum(), 1)
+    return np.sqrt((scatter + 2 * pooled) / (freedom + 2) / tally.tries.ravel()[pairs]), freedom + 2
+
+
 def policy_intervals(
     posterior: Posterior,
     policy: Floats,
@@ -85,31 +161,31 @@ def policy_intervals(
     """Score the policy on drawn models, which it was not tuned to. `mixing` is the mixing time's (epsilon, start)."""
     level, mdp = number("level", level, 0.5, 0.999), posterior.mdp
     fewest = math.ceil(2 / (1 - level) - 1 - 1e-9)  # the least and the greatest of n draws cover (n - 1)/(n + 1)
-    usual = 2 * fewest + 1 if mdp.n_states <= SMALL else fewest
+    usual = 2 * fewest + 1 if mdp.n_states <= MANY_STATES else fewest
     draws = usual if draws is None else whole("draws", draws, fewest, 100_000)
-    believed, drawn = Evaluation(mdp, policy), []
+    estimated, drawn = Evaluation(mdp, policy), []
     with progress_bar("Drawing models", draws, "model") as bar:
         for _ in range(draws):
-            drawn.append(_figures(Evaluation(posterior.draw(), policy), *mixing))
+            drawn.append(_statistics(Evaluation(posterior.draw(), policy), *mixing))
             bar.update()
     ranked, outside = np.sort(drawn, axis=0), int((draws + 1) * (1 - level) / 2 + 1e-9) - 1
-    low, high = _with_mirror_image(ranked[outside], ranked[-1 - outside], _figures(believed, *mixing))
-    flattery = 0.0 if planner is None else gain_flattery(posterior, planner)
-    thin = np.where(posterior.tally.tries < FEW_TRIES, believed.occupancy, 0)
+    low, high = _with_mirror_image(ranked[outside], ranked[-1 - outside], _statistics(estimated, *mixing))
+    optimism = 0.0 if planner is None else optimism_bias(posterior, planner)
+    thin = np.where(posterior.tally.tries < FEW_TRIES, estimated.occupancy, 0)
     state, action = divmod(int(thin.argmax()), mdp.n_actions)
     conceivable = np.r_[mdp.r[mdp.mask], ranked[:, 0]]
     return Intervals(
-        Interval(*np.clip([low[0] - flattery, high[0]], conceivable.min(), conceivable.max()).tolist()),
+        Interval(*np.clip([low[0] - optimism, high[0]], conceivable.min(), conceivable.max()).tolist()),
         Interval(max(1 - math.exp(high[1]), 0.0), 1 - math.exp(low[1])),
         Interval(_steps(low[2]), _steps(high[2])),
         level,
-        flattery,
+        optimism,
         float(thin.sum()),
         (mdp.states[state], mdp.actions[action]) if thin.any() else None,
     )
 
 
-def _figures(result: Evaluation, epsilon: float, start: Floats | None) -> Floats:
+def _statistics(result: Evaluation, epsilon: float, start: Floats | None) -> Floats:
     """Gain, log gap and log(1 + mixing time): the scales on which errors are about symmetric."""
     with np.errstate(divide="ignore"):
         return np.r_[result.gain, np.log([max(1 - result.slem, 0), 1.0 + result.chain.mixing_time(epsilon, start)])]
@@ -119,8 +195,8 @@ def _steps(logarithm: float) -> float:
     return round(math.expm1(logarithm)) if math.isfinite(logarithm) else math.inf
 
 
-def _with_mirror_image(low: Floats, high: Floats, believed: Floats) -> tuple[Floats, Floats]:
-    """Widen [low, high] to hold its reflection in the believed value.
+def _with_mirror_image(low: Floats, high: Floats, estimated: Floats) -> tuple[Floats, Floats]:
+    """Widen [low, high] to hold its reflection in the estimated value.
 
     Noise that moves a figure one way from the estimate to a draw may have moved it the same way from the truth to
     the estimate. For a tuned policy it moves it back instead, and the data cannot tell the two apart. Where m
@@ -128,12 +204,12 @@ def _with_mirror_image(low: Floats, high: Floats, believed: Floats) -> tuple[Flo
     the second does, so that reflection is stretched.
     """
     with np.errstate(invalid="ignore"):
-        reflected = [2 * believed - high, believed + (believed - low) * [1, GAP_STRETCH, 1]]
-    mirrored = np.where(np.isfinite(believed), reflected, [low, high])
+        reflected = [2 * estimated - high, estimated + (estimated - low) * [1, GAP_STRETCH, 1]]
+    mirrored = np.where(np.isfinite(estimated), reflected, [low, high])
     return np.minimum(low, np.where(np.isfinite(high), mirrored[0], low)), np.maximum(high, mirrored[1])
 
 
-def gain_flattery(posterior: Posterior, planner: Planner) -> float:
+def optimism_bias(posterior: Posterior, planner: Planner) -> float:
     """How much gain a planner finds in noise, by the bootstrap: the estimate plays the truth, and a draw the data.
 
     With π planned on a draw and π̂ on the estimate, it is the mean of [g_draw(π) − ĝ(π)] − [g_draw(π̂) − ĝ(π̂)]. The

@@ -1,9 +1,7 @@
 """`estimate_mdp`: from arrays or a CSV file of observed steps to an `Estimate`."""
 
 import os
-from collections.abc import Sequence
-from contextlib import nullcontext
-from itertools import chain
+from collections.abc import Hashable
 from typing import Any
 
 import numpy as np
@@ -13,8 +11,9 @@ from stablemix.errors import ModelError
 from stablemix.estimation.estimate import Estimate
 from stablemix.estimation.tally import Tally
 from stablemix.files.disk import naming
-from stablemix.files.log_reader import Log, read_log
+from stablemix.files.logs import Log, read_log
 from stablemix.mdp import MAX_STATES, Labels, check_size
+from stablemix.mdp.labels import coded, plain_label
 from stablemix.parameters import whole
 
 
@@ -39,19 +38,21 @@ def estimate_mdp(
         n_states, n_actions: The sizes of the spaces, in case the highest positions never occur.
         min_count: The tries that a pair needs before a plan may use it.
     """
-    from_file = isinstance(states, str | os.PathLike)
-    if from_file and any(each is not None for each in (actions, rewards, next_states, terminated, n_states, n_actions)):
-        raise ModelError("A log file holds all its columns and labels, so min_count is the only option beside it.")
-    if from_file:
-        log = read_log(states)
-    else:
+    if not isinstance(states, str | os.PathLike):
         log = _from_sequences(states, actions, rewards, next_states, terminated, n_states, n_actions)
+        return _estimated(log, min_count)
+    if any(each is not None for each in (actions, rewards, next_states, terminated, n_states, n_actions)):
+        raise ModelError("A log file holds all its columns and labels, so min_count is the only option beside it.")
+    with naming(states):
+        return _estimated(read_log(states), min_count)
+
+
+def _estimated(log: Log, min_count: int) -> Estimate:
     shape = len(log.states), len(log.actions)
-    with naming(states) if from_file else nullcontext():
-        check_size(*shape)
-        following = np.where(log.terminated, np.roll(log.state, -1), log.following)
-        tally = Tally.of(shape, log.state * shape[1] + log.action, following, log.reward)
-        return Estimate(tally, log.states, log.actions, min_count)
+    check_size(*shape)
+    following = np.where(log.terminated, np.roll(log.state, -1), log.following)
+    tally = Tally.of(shape, log.state * shape[1] + log.action, following, log.reward)
+    return Estimate(tally, log.states, log.actions, min_count)
 
 
 def _from_sequences(
@@ -99,15 +100,12 @@ def _coded(columns: dict[str, Any], size: int | None, size_name: str) -> tuple[L
         raise ModelError(f"{size_name} is for whole numbers from 0, but {' and '.join(columns)} hold labels.")
     lists = [column.tolist() if isinstance(column, np.ndarray) else column for column in values]
     try:
-        distinct = dict.fromkeys(chain(*lists))
+        return coded(lists, first=np.unique(np.concatenate(arrays)).tolist() if len(arrays) == len(values) else ())
     except TypeError as error:
         raise ModelError(f"The labels in {' and '.join(columns)} must be hashable: {error}.") from None
-    labels = tuple(sorted(distinct) if len(arrays) == len(values) else distinct)
-    place = {label: position for position, label in enumerate(labels)}
-    return labels, [np.array([place[label] for label in column]) for column in lists]
 
 
-def _entries(column: Any, name: str) -> Ints | Sequence[Any]:
+def _entries(column: Any, name: str) -> Ints | Labels:
     """An array if all entries are whole numbers, and otherwise a list of labels, in which a row is a tuple."""
     if getattr(column, "ndim", 0) == 1 and np.asarray(column).dtype.kind in "iu":
         return np.asarray(column, dtype=np.int64)
@@ -115,9 +113,9 @@ def _entries(column: Any, name: str) -> Ints | Sequence[Any]:
     return np.array(entries) if all(type(entry) is int and abs(entry) < 2**62 for entry in entries) else entries
 
 
-def _label(entry: Any, name: str, step: int) -> Any:
-    entry = entry.tolist() if isinstance(entry, np.generic | np.ndarray) else entry
-    if isinstance(entry, list | tuple):
+def _label(entry: object, name: str, step: int) -> Hashable:
+    entry = plain_label(entry)
+    if isinstance(entry, tuple):
         return tuple(_label(part, name, step) for part in entry)
     if entry is None or (isinstance(entry, float) and not np.isfinite(entry)):
         raise ModelError(f"{name}[{step}] is {entry}. Leave out the steps with missing values.")

@@ -1,17 +1,19 @@
-"""All that observed transitions say about a model, in one entry for each distinct (s, a, t)."""
+"""All that observed transitions say about a model, in one entry for each distinct (s, a, t), and its usable part."""
 
 from __future__ import annotations
 
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
 
 import numpy as np
 import scipy.sparse as sp
+from numpy.typing import ArrayLike
 
 from stablemix.arrays import Bools, Floats, Ints, Sparse, group_sums, read_only
+from stablemix.chains.structure import blocks, hops_from
+from stablemix.errors import ModelError
 
-_COLUMNS = ("pair", "following", "count", "reward", "scatter")
+COLUMNS = ("pair", "following", "count", "reward", "scatter")
 
 
 @dataclass(frozen=True, eq=False)
@@ -29,16 +31,18 @@ class Tally:
     scatter: Floats
 
     @classmethod
-    def of(cls, shape: tuple[int, int], pair: Any = (), following: Any = (), reward: Any = ()) -> Tally:
+    def of(
+        cls, shape: tuple[int, int], pair: ArrayLike = (), following: ArrayLike = (), reward: ArrayLike = ()
+    ) -> Tally:
         """The tally of single steps."""
-        return _merged(shape, pair, following, np.ones(len(pair)), reward, np.zeros(len(pair)))
+        return merged(shape, pair, following, np.ones(np.shape(pair)), reward, np.zeros(np.shape(pair)))
 
     @classmethod
     def joined(cls, parts: list[Tally]) -> Tally:
-        return _merged(parts[0].shape, *(np.concatenate([getattr(part, name) for part in parts]) for name in _COLUMNS))
+        return merged(parts[0].shape, *(np.concatenate([getattr(part, name) for part in parts]) for name in COLUMNS))
 
     def __getitem__(self, kept: Bools) -> Tally:
-        return Tally(self.shape, *(getattr(self, name)[kept] for name in _COLUMNS))
+        return Tally(self.shape, *(getattr(self, name)[kept] for name in COLUMNS))
 
     @property
     def total(self) -> int:
@@ -58,10 +62,10 @@ class Tally:
         """Each entry's share of its pair's tries."""
         return self.count / self.tries.ravel()[self.pair]
 
-    def per_pair(self, values: Any) -> Floats:
+    def per_pair(self, values: ArrayLike) -> Floats:
         return group_sums(self.pair, values, self.shape[0] * self.shape[1])
 
-    def matrix(self, values: Any) -> Sparse:
+    def matrix(self, values: ArrayLike) -> Sparse:
         """(S*A, S), with one value for each entry."""
         return sp.csr_array((values, (self.pair, self.following)), shape=(self.shape[0] * self.shape[1], self.shape[0]))
 
@@ -75,24 +79,47 @@ class Tally:
         following = np.searchsorted(states, self.following)
         return Tally((len(states), self.shape[1]), pair, following, self.count, self.reward, self.scatter)
 
-    def to_facts(self) -> dict[str, Any]:
-        return {name: getattr(self, name) for name in _COLUMNS}
 
-    @classmethod
-    def from_facts(cls, shape: tuple[int, int], facts: dict[str, Any]) -> Tally:
-        tally = _merged(shape, *(facts[name] for name in _COLUMNS))
-        if (tally.count < 1).any() or not np.isfinite([tally.reward, tally.scatter]).all():
-            raise ValueError("its counts are not valid")
-        return tally
-
-
-def _merged(shape: tuple[int, int], pair: Any, following: Any, count: Any, reward: Any, scatter: Any) -> Tally:
-    """Join the entries of each transition. Means are taken around a member, so equal rewards stay exact."""
-    pair, following, count = (np.asarray(column, dtype=np.int64) for column in (pair, following, count))
-    reward = np.asarray(reward, dtype=float)
+def merged(shape: tuple[int, int], *columns: ArrayLike) -> Tally:
+    """Join the `COLUMNS` by transition. Means are taken around a member, so equal rewards stay exact."""
+    pair, following, count = (np.asarray(column, dtype=np.int64) for column in columns[:3])
+    reward, scatter = (np.asarray(column, dtype=float) for column in columns[3:])
     keys = np.ravel_multi_index((pair, following), (shape[0] * shape[1], shape[0]))
     _, first, group = np.unique(keys, return_index=True, return_inverse=True)
     total = group_sums(group, count)
     mean = reward[first] + group_sums(group, count * (reward - reward[first][group])) / total
     spread = group_sums(group, scatter + count * (reward - mean[group]) ** 2)
     return Tally(shape, pair[first], following[first], total.astype(np.int64), mean, spread)
+
+
+def supported_part(tally: Tally, min_count: int) -> Tally:
+    """The entries of pairs with `min_count` tries, among the states that can get back to the best observed class.
+
+    A step into a state where the data merely stops is dropped. A pair that was seen to end in a trap, a set of
+    states that was never left again, is dropped whole if its state has an action that was not.
+    """
+    kept = tally[tally.tries.ravel()[tally.pair] >= min_count]
+    while True:
+        returning, trapped = _returning_and_trapped(kept, min_count)
+        if returning[kept.state].all() and returning[kept.following].all():
+            return kept
+        risky = kept.per_pair(trapped[kept.following]).reshape(kept.shape) > 0
+        safe = (kept.per_pair(returning[kept.following]).reshape(kept.shape) > 0) & ~risky
+        avoidable = risky & safe.any(axis=1, keepdims=True)
+        kept = kept[returning[kept.following] & ~avoidable.ravel()[kept.pair]]
+
+
+def _returning_and_trapped(tally: Tally, min_count: int) -> tuple[Bools, Bools]:
+    """The states that can reach the communicating class with the most steps, and the others that reach a cycle."""
+    graph = tally.graph()
+    block = blocks(graph).of_state
+    inside = group_sums(block[tally.state], tally.count * (block[tally.state] == block[tally.following]), len(block))
+    if not inside.any():
+        among = f" by pairs that were tried {min_count} times" if min_count > 1 else ""
+        raise ModelError(
+            f"No state is ever returned to{among}, so the data says nothing of the long run. Collect more steps, "
+            "use coarser states, or mark the steps that end an episode as terminated."
+        )
+    backward = graph.T.tocsr()
+    returning = np.isfinite(hops_from(backward, np.flatnonzero(block == inside.argmax())))
+    return returning, np.isfinite(hops_from(backward, np.flatnonzero(inside[block]))) & ~returning

@@ -1,13 +1,11 @@
 """Models, policies and results on disk."""
 
-from stablemix.files.archive import read_archive, write_archive
-from stablemix.files.disk import MAX_FILE_BYTES, FilePath, atomic_path
+from stablemix.files.archive import pack_mdp, read_archive, unpack_mdp, write_archive
+from stablemix.files.disk import FilePath, atomic_path
 from stablemix.files.export import write_policy, write_rows
 from stablemix.files.models import read_mdp, write_mdp
-from stablemix.files.packing import pack_mdp, unpack_mdp
 
 __all__ = [
-    "MAX_FILE_BYTES",
     "FilePath",
     "atomic_path",
     "pack_mdp",

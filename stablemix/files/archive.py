@@ -1,4 +1,4 @@
-"""The archive: a versioned .npz file of named arrays and JSON facts, free of pickles."""
+"""The archive: a versioned .npz file of named arrays and JSON metadata, free of pickles, and a model in it."""
 
 import json
 import zipfile
@@ -6,24 +6,27 @@ from collections.abc import Mapping
 from typing import Any, TypeAlias
 
 import numpy as np
-from numpy.typing import NDArray
+import scipy.sparse as sp
 
+from stablemix.arrays import Sparse
 from stablemix.errors import ModelError
+from stablemix.files.cells import label_from_json, portable_labels
 from stablemix.files.disk import FilePath, atomic_path, check_bytes, naming, opened
 from stablemix.files.migrations import from_version_1
+from stablemix.mdp import MDP, Labels
 
-Arrays: TypeAlias = dict[str, NDArray[Any]]
-Facts: TypeAlias = dict[str, Any]
+Arrays: TypeAlias = dict[str, np.ndarray]
+Metadata: TypeAlias = dict[str, Any]
 
 ARCHIVE_VERSION = 2
 MANIFEST = "stablemix"  # the array whose bytes are the JSON text {"version", "kind", "facts"}
 
 
-def write_archive(path: FilePath, kind: str, arrays: Mapping[str, NDArray[Any]], facts: Mapping[str, Any]) -> None:
-    """Write atomically to exactly `path`. Facts are anything that JSON holds, infinities and NumPy values."""
+def write_archive(path: FilePath, kind: str, arrays: Mapping[str, np.ndarray], metadata: Mapping[str, object]) -> None:
+    """Write atomically to exactly `path`. Metadata is anything that JSON holds, infinities and NumPy values."""
     if MANIFEST in arrays:
         raise ValueError(f"The array name {MANIFEST!r} is reserved.")
-    manifest = json.dumps({"version": ARCHIVE_VERSION, "kind": kind, "facts": dict(facts)}, default=_listed)
+    manifest = json.dumps({"version": ARCHIVE_VERSION, "kind": kind, "facts": dict(metadata)}, default=_listed)
     members = {MANIFEST: np.frombuffer(manifest.encode(), np.uint8), **arrays}
     with naming(path):
         check_bytes(sum(np.asarray(array).nbytes for array in members.values()), "The file would unpack to")
@@ -33,14 +36,14 @@ def write_archive(path: FilePath, kind: str, arrays: Mapping[str, NDArray[Any]],
                 np.lib.format.write_array(member, np.asarray(array), allow_pickle=False)
 
 
-def _listed(value: Any) -> Any:
+def _listed(value: object) -> object:
     if isinstance(value, np.generic | np.ndarray):
         return value.tolist()
-    raise TypeError(f"A {type(value).__name__} cannot be saved as a fact.")
+    raise TypeError(f"A {type(value).__name__} cannot be saved as metadata.")
 
 
-def read_archive(path: FilePath, kind: str | tuple[str, ...]) -> tuple[Arrays, Facts]:
-    """The arrays and facts of an archive of this kind, or of one of these kinds."""
+def read_archive(path: FilePath, kind: str | tuple[str, ...]) -> tuple[Arrays, Metadata]:
+    """The arrays and metadata of an archive of this kind, or of one of these kinds."""
     with naming(path):
         return split_manifest(load_arrays(path), kind)
 
@@ -58,7 +61,7 @@ def load_arrays(path: FilePath) -> Arrays:
             raise ModelError(f"The file is damaged, or is not a .npz archive ({error}).") from error
 
 
-def _load_array(archive: zipfile.ZipFile, name: str) -> NDArray[Any]:
+def _load_array(archive: zipfile.ZipFile, name: str) -> np.ndarray:
     if not name.endswith(".npy"):
         raise ModelError(f"This zip file holds {name!r}, so it is not a .npz archive of arrays.")
     with archive.open(name) as member:
@@ -76,8 +79,8 @@ def _load_array(archive: zipfile.ZipFile, name: str) -> NDArray[Any]:
     return array
 
 
-def split_manifest(arrays: Arrays, kind: str | tuple[str, ...]) -> tuple[Arrays, Facts]:
-    """Check an archive's version and kind, and part its facts from its arrays."""
+def split_manifest(arrays: Arrays, kind: str | tuple[str, ...]) -> tuple[Arrays, Metadata]:
+    """Check an archive's version and kind, and part its metadata from its arrays."""
     kinds = (kind,) if isinstance(kind, str) else kind
     wanted = " or ".join(kinds)
     if MANIFEST not in arrays:
@@ -85,20 +88,82 @@ def split_manifest(arrays: Arrays, kind: str | tuple[str, ...]) -> tuple[Arrays,
     try:
         manifest = json.loads(arrays[MANIFEST].tobytes())
         check_version(manifest["version"], ARCHIVE_VERSION)
-        found, facts = manifest["kind"], dict(manifest["facts"])
+        found, metadata = manifest["kind"], dict(manifest["facts"])
         if manifest["version"] == 1:
-            facts = from_version_1(facts)
+            metadata = from_version_1(metadata)
     except ModelError:
         raise
     except (KeyError, TypeError, ValueError, RecursionError) as error:
         raise ModelError(f"The file's manifest is damaged ({error!r}).") from error
     if found not in kinds:
         raise ModelError(f"The file holds a saved {found}, not a saved {wanted}.")
-    return {name: array for name, array in arrays.items() if name != MANIFEST}, facts
+    return {name: array for name, array in arrays.items() if name != MANIFEST}, metadata
 
 
-def check_version(version: Any, newest: int) -> None:
+def check_version(version: object, newest: int) -> None:
     if version not in range(1, newest + 1):
         raise ModelError(
             f"The file has format version {version!r}, but this release reads up to {newest}. Upgrade stablemix."
         )
+
+
+def pack_mdp(mdp: MDP) -> tuple[Arrays, Metadata]:
+    """Everything that `unpack_mdp` needs to rebuild the model bit for bit. All its keys start with "mdp"."""
+    arrays = {
+        "mdp_data": mdp.P.data,
+        "mdp_indices": mdp.P.indices,
+        "mdp_indptr": mdp.P.indptr,
+        "mdp_r": mdp.r,
+        "mdp_mask": mdp.mask,
+        "mdp_initial": mdp.initial,
+    }
+    metadata = {
+        "states": _pack_labels(mdp.states),
+        "actions": _pack_labels(mdp.actions),
+        "reachable_only": mdp.reachable_only,
+        "caveat": mdp.caveat,
+        "provenance": mdp.provenance(),
+    }
+    return arrays, {"mdp": metadata}
+
+
+def unpack_mdp(arrays: Arrays, metadata: Metadata) -> MDP:
+    """The model that `pack_mdp` packed, validated afresh. Other keys are ignored."""
+    try:
+        own = metadata["mdp"]
+        mdp = MDP(
+            _unpack_transitions(arrays),
+            arrays["mdp_r"],
+            mask=arrays["mdp_mask"],
+            initial=arrays["mdp_initial"],
+            states=_unpack_labels(own["states"]),
+            actions=_unpack_labels(own["actions"]),
+            reachable_only=own["reachable_only"],
+            caveat=own["caveat"],
+        )
+        return mdp if own["provenance"] is None else MDP.from_provenance(mdp, own["provenance"])
+    except KeyError as error:
+        raise ModelError(f"The saved model is incomplete: it lacks {error}.") from error
+    except (TypeError, ValueError, IndexError, OverflowError, RecursionError) as error:
+        raise ModelError(f"The saved model is damaged: {error}") from error
+
+
+def _unpack_transitions(arrays: Arrays) -> Sparse:
+    n_states, n_actions = arrays["mdp_r"].shape
+    parts = arrays["mdp_data"], arrays["mdp_indices"], arrays["mdp_indptr"]
+    P = sp.csr_array(parts, shape=(n_states * n_actions, n_states))
+    # SciPy's compiled code trusts the indices, and its own check skips a matrix that claims to be empty.
+    if (np.diff(P.indptr) < 0).any():
+        raise ValueError("its rows are out of order.")
+    P.check_format(full_check=True)
+    return P
+
+
+def _pack_labels(labels: Labels) -> dict[str, list[int]] | list:
+    if isinstance(labels, range):
+        return {"range": [labels.start, labels.stop, labels.step]}
+    return list(portable_labels(labels))
+
+
+def _unpack_labels(packed: dict[str, list[int]] | list) -> Labels:
+    return range(*packed["range"]) if isinstance(packed, dict) else tuple(map(label_from_json, packed))

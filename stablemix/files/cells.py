@@ -1,40 +1,67 @@
-"""Turn the text of a table's cells into labels, and labels into cells that read back the same."""
+"""Labels as a file holds them: turn the text of cells into labels, and labels into cells that read back the same."""
 
 import json
 import re
 import unicodedata
 from collections.abc import Hashable, Sequence
+from enum import Enum
 
 import numpy as np
 
-from stablemix.arrays import Ints
 from stablemix.errors import ModelError
-from stablemix.files.export import defused
-from stablemix.files.portable import label_from_json
-from stablemix.files.sheet import Sheet
 from stablemix.mdp import Labels
 
 # 007 is a name, since it may differ from 07, and 1.000 may be a thousand. 7.0 and 7.0e+00 are floats' ways to say 7.
 _INTEGER = re.compile(r"([+-]?(?:0|[1-9][0-9]{0,99}))(?:[.,](?!000$)0+)?")
 _EXPONENT_FORM = re.compile(r"-?[0-9]\.[0-9]+[eE]\+(?:0[0-9]|1[0-4])")
+# A spreadsheet that expects semicolons or tabs starts new cells in the middle of ours.
+_FORMULA_START = re.compile(r'^(?=\s*[=+\-@＝＋－＠])|(?<=[;\t\r\n])(?=[\s"]*[=+\-@＝＋－＠])')
+_NEGATIVE_NUMBER = re.compile(r"-[0-9]+(\.[0-9]+)?(e[+-]?[0-9]+)?")
 
 
-def _integer(text: str) -> int | None:
-    if match := _INTEGER.fullmatch(text):
-        return int(match[1])
-    return int(float(text)) if _EXPONENT_FORM.fullmatch(text) and float(text).is_integer() else None
+def defused(text: str) -> str:
+    """The text, with an apostrophe wherever a spreadsheet could start a formula.
+
+    >>> print(defused("=1+1"), defused("a;@b"), defused("-2.5"), defused("a-b"))
+    '=1+1 a;'@b -2.5 a-b
+    """
+    return text if _NEGATIVE_NUMBER.fullmatch(text) else _FORMULA_START.sub("'", text)
 
 
-def _plain_labels(texts: Sequence[str]) -> tuple[Sequence[Hashable], Labels]:
-    """Each text's label, and the distinct labels: sorted integers if all are integers, and otherwise names."""
-    integers = []
-    for text in texts:
-        if (integer := _integer(text)) is None:
-            names = [unicodedata.normalize("NFC", text) for text in texts]  # é has two encodings
-            return names, tuple(dict.fromkeys(names))
-        integers.append(integer)
-    ids = sorted(set(integers))
-    return integers, range(ids[0], ids[-1] + 1) if ids[-1] - ids[0] + 1 == len(ids) else tuple(ids)
+def portable_labels(labels: Labels) -> Labels:
+    """The labels as plain values. If that makes some alike, all become text that ends in their position.
+
+    >>> portable_labels([(1, "a"), None, 2j])
+    ((1, 'a'), None, '2j')
+    >>> portable_labels(["2j", 2j])
+    ('2j #0', '2j #1')
+    """
+    if isinstance(labels, range):
+        return labels
+    plain = tuple(map(_portable, labels))
+    return plain if len(set(plain)) == len(plain) else tuple(f"{label} #{i}" for i, label in enumerate(plain))
+
+
+def _portable(label: object) -> Hashable:
+    """An equal plain value if there is one (a named tuple, an IntEnum), and otherwise the label's text."""
+    if label is None or type(label) in (bool, int, float, str):
+        return label
+    if isinstance(label, tuple):
+        return tuple(map(_portable, label))
+    if isinstance(label, np.bool_ | np.integer):
+        return label.item()
+    if isinstance(label, Enum) and label == label.value:
+        return _portable(label.value)
+    if isinstance(label, int):
+        return int(label)
+    return float(label) if isinstance(label, float) else str(label)
+
+
+def label_from_json(value: object) -> Hashable:
+    """JSON has lists where labels have tuples."""
+    if isinstance(value, dict):
+        raise ModelError(f"{value!r} is not a label.")
+    return tuple(map(label_from_json, value)) if isinstance(value, list) else value
 
 
 def parse_json_label(text: str, line: int) -> Hashable:
@@ -46,26 +73,29 @@ def parse_json_label(text: str, line: int) -> Hashable:
         ) from None
 
 
-def label_columns(
-    sheet: Sheet, names: Sequence[str], as_json: bool = False, first: Sequence[Hashable] = ()
-) -> tuple[Labels, list[Ints]]:
-    """The labels that some columns share, and for each column the position of every row's label among them.
+def _integer(text: str) -> int | None:
+    if match := _INTEGER.fullmatch(text):
+        return int(match[1])
+    return int(float(text)) if _EXPONENT_FORM.fullmatch(text) and float(text).is_integer() else None
 
-    Names and JSON labels are in order of first appearance, column by column, after any JSON labels in `first`.
-    """
-    columns = [sheet.text[name] for name in names]
-    texts = list(dict.fromkeys(text for column in columns for text in column.texts))
-    if as_json:
-        line_of: dict[str, int] = {}
-        for column in reversed(columns):
-            line_of.update(zip(column.texts, sheet.lines[np.unique(column.codes, return_index=True)[1]], strict=True))
-        meanings: Sequence[Hashable] = [parse_json_label(text, line_of[text]) for text in texts]
-        labels: Labels = tuple(dict.fromkeys([*first, *meanings]))
-    else:
-        meanings, labels = _plain_labels(texts)
-    place_of_label = {label: place for place, label in enumerate(labels)}
-    place_of_text = dict(zip(texts, map(place_of_label.__getitem__, meanings), strict=True))
-    return labels, [np.array([place_of_text[text] for text in column.texts])[column.codes] for column in columns]
+
+def text_labels(texts: Sequence[str]) -> Labels:
+    """Each text's label: an integer if all are integers, and otherwise a name."""
+    integers = []
+    for text in texts:
+        if (integer := _integer(text)) is None:
+            return [unicodedata.normalize("NFC", text) for text in texts]  # é has two encodings
+        integers.append(integer)
+    return integers
+
+
+def in_order(labels: Labels) -> Labels:
+    """The distinct labels: sorted if all are integers, and otherwise as they first appear."""
+    distinct = tuple(dict.fromkeys(labels))
+    ids = sorted(label for label in distinct if type(label) is int)
+    if len(ids) < len(distinct):
+        return distinct
+    return range(ids[0], ids[-1] + 1) if ids[-1] - ids[0] + 1 == len(ids) else tuple(ids)
 
 
 def reads_back_plainly(labels: Labels, appearing: Sequence[int]) -> bool:
@@ -74,7 +104,7 @@ def reads_back_plainly(labels: Labels, appearing: Sequence[int]) -> bool:
     return (
         all(type(label) in (int, str) for label in labels)
         and all(text and text.isprintable() and text == text.strip() == defused(text) for text in texts)
-        and list(_plain_labels(texts)[1]) == list(labels)
+        and list(in_order(text_labels(texts))) == list(labels)
     )
 
 

@@ -3,11 +3,9 @@
 from pathlib import Path
 
 from stablemix.errors import ModelError
-from stablemix.files.archive import MANIFEST, Arrays, load_arrays, split_manifest, write_archive
+from stablemix.files.archive import MANIFEST, Arrays, load_arrays, pack_mdp, split_manifest, unpack_mdp, write_archive
 from stablemix.files.disk import FilePath, naming, opened
-from stablemix.files.packing import pack_mdp, unpack_mdp
-from stablemix.files.table_reader import read_table
-from stablemix.files.table_writer import write_table
+from stablemix.files.tables import read_table, write_table
 from stablemix.mdp import MDP, as_mdp
 from stablemix.mdp.labels import listing
 

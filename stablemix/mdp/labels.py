@@ -3,39 +3,52 @@
 from collections import Counter
 from collections.abc import Hashable, Iterable, Sequence
 from functools import cached_property
+from itertools import chain
 from numbers import Real
-from typing import Any, TypeAlias
+from typing import TypeAlias
 
 import numpy as np
 
+from stablemix.arrays import Ints
 from stablemix.errors import ModelError
 
 Labels: TypeAlias = Sequence[Hashable]
 
 
-def as_labels(labels: Iterable[Any] | None, count: int, name: str) -> Labels:
+def as_labels(labels: Iterable[object] | None, count: int, name: str) -> Labels:
     """`count` distinct labels: a range, by default from 0, or a tuple of plain Python values."""
     if labels is None:
         return range(count)
     if isinstance(labels, set | frozenset) or not isinstance(labels, Iterable):
         raise ModelError(f"{name}= must list the labels in order, but its type is {type(labels).__name__}.")
-    result = labels if isinstance(labels, range) else tuple(map(_plain, labels))
+    result = labels if isinstance(labels, range) else tuple(map(plain_label, labels))
     if len(result) != count:
         raise ModelError(f"The model has {count} {name}, but {name}= gives {len(result)} labels.")
-    if isinstance(result, tuple):
-        try:
-            label, repeats = Counter(result).most_common(1)[0]
-        except TypeError as error:
-            raise ModelError(f"The labels in {name}= must be hashable: {error}.") from error
-        if repeats > 1:
-            raise ModelError(f"The label {label!r} stands {repeats} times in {name}=.")
+    if isinstance(result, range):
+        return result
+    try:
+        label, repeats = Counter(result).most_common(1)[0]
+    except TypeError as error:
+        raise ModelError(f"The labels in {name}= must be hashable: {error}.") from error
+    if repeats > 1:
+        raise ModelError(f"The label {label!r} stands {repeats} times in {name}=.")
     return result
 
 
-def _plain(label: Any) -> Hashable:
+def plain_label(label: object) -> Hashable:
+    """NumPy's scalars as Python's, and lists and arrays as tuples."""
     if isinstance(label, np.generic | np.ndarray):
         label = label.tolist()
-    return tuple(map(_plain, label)) if type(label) in (list, tuple) else label
+    if type(label) is list or type(label) is tuple:  # a named tuple stays as it is
+        return tuple(map(plain_label, label))
+    return label
+
+
+def coded(columns: Sequence[Labels], first: Iterable[Hashable] = ()) -> tuple[Labels, list[Ints]]:
+    """The labels that some columns share, as they first appear after `first`, and each entry's position among them."""
+    labels = tuple(dict.fromkeys(chain(first, *columns)))
+    position = {label: place for place, label in enumerate(labels)}
+    return labels, [np.array([position[label] for label in column], dtype=int) for column in columns]
 
 
 class LabelIndex:
@@ -52,9 +65,9 @@ class LabelIndex:
     def _has_numbers(self) -> bool:
         return any(isinstance(label, Real) for label in self.labels)
 
-    def find(self, label: Any) -> int | None:
+    def find(self, label: object) -> int | None:
         """Where this very label stands, or None."""
-        label = _plain(label)
+        label = plain_label(label)
         if isinstance(self.labels, range) and type(label) is int:
             return self.labels.index(label) if label in self.labels else None
         try:
@@ -62,11 +75,11 @@ class LabelIndex:
         except TypeError:  # what cannot be hashed is no label
             return None
 
-    def position(self, label: Any) -> int:
+    def position(self, label: object) -> int:
         place = self.find(label)
         if place is not None:
             return place
-        label = _plain(label)
+        label = plain_label(label)
         if type(label) is int and 0 <= label < len(self.labels) and not self._has_numbers:
             return label
         raise ModelError(f"The model has no {self.name} {label!r}. Its {self.name}s are {listing(self.labels)}.")

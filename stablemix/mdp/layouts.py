@@ -5,26 +5,18 @@ from typing import Any
 import numpy as np
 import scipy.sparse as sp
 
-from stablemix.arrays import Floats, Sparse, as_floats, as_sparse, row_of_entries
+from stablemix.arrays import Floats, Sparse, as_floats, as_sparse, check_size, row_of_entries
 from stablemix.errors import ModelError
 from stablemix.mdp.outcomes import expected_rewards
-from stablemix.mdp.size import check_size
 
 SUGGEST_ASS = 'If it holds one (S, S) matrix per action, pass layout="ass".'
 
 
-class _Unstated(str):
-    """A default that can be told from the same word given on purpose."""
-
-
-DEFAULT_LAYOUT: str = _Unstated("sas")
-
-
-def pair_rows(values: Any, layout: str, name: str) -> Sparse:
+def pair_rows(values: Any, layout: str | None, name: str) -> Sparse:
     """One number per transition, as a sparse (S*A, S) matrix whose row s*A + a is the pair (s, a)."""
-    if layout not in ("sas", "ass"):
+    if layout not in (None, "sas", "ass"):
         raise ModelError(f'layout must be "sas" or "ass", not {layout!r}.')
-    if layout is DEFAULT_LAYOUT:
+    if layout is None:
         _refuse_square_matrices(values, name)
     if _holds_sparse(values):
         values = _stacked(values, layout, name)
@@ -40,7 +32,7 @@ def pair_rows(values: Any, layout: str, name: str) -> Sparse:
     return rows
 
 
-def _is_list(values: Any) -> bool:
+def _is_list(values: object) -> bool:
     is_object_vector = isinstance(values, np.ndarray) and values.dtype == object and values.ndim == 1
     return isinstance(values, list | tuple) or is_object_vector
 
@@ -59,8 +51,8 @@ def _refuse_square_matrices(values: Any, name: str) -> None:
         )
 
 
-def _stacked(matrices: Any, layout: str, name: str) -> Sparse:
-    blocks: list[Any] = [block if sp.issparse(block) else as_floats(block, name) for block in matrices]
+def _stacked(matrices: Any, layout: str | None, name: str) -> Sparse:
+    blocks: list[Sparse] = [block if sp.issparse(block) else as_floats(block, name) for block in matrices]
     shapes = sorted({block.shape for block in blocks})
     if len(shapes) > 1 or len(shapes[0]) != 2:
         raise ModelError(f"The matrices in {name} must all have one shape, but they have {shapes}.")
@@ -69,20 +61,20 @@ def _stacked(matrices: Any, layout: str, name: str) -> Sparse:
     return sp.vstack([as_sparse(block, name) for block in blocks], format="csr")
 
 
-def _sizes(shape: tuple[int, ...], layout: str, name: str) -> tuple[int, int]:
+def _sizes(shape: tuple[int, ...], layout: str | None, name: str) -> tuple[int, int]:
     """(S, A), read from a shape."""
     if len(shape) == 2 and shape[1] and shape[0] % shape[1] == 0:
         return shape[1], shape[0] // shape[1]
     if len(shape) == 3:
-        n_states, n_actions = shape[:2] if layout == "sas" else (shape[1], shape[0])
+        n_states, n_actions = shape[:2] if layout != "ass" else (shape[1], shape[0])
         if n_states == shape[2]:
             return n_states, n_actions
-    expected = "(S, A, S) or (S*A, S)" if layout == "sas" else "(A, S, S)"
-    hint = f" {SUGGEST_ASS}" if layout == "sas" and len(shape) == 3 and shape[1] == shape[2] else ""
+    expected = "(S, A, S) or (S*A, S)" if layout != "ass" else "(A, S, S)"
+    hint = f" {SUGGEST_ASS}" if layout != "ass" and len(shape) == 3 and shape[1] == shape[2] else ""
     raise ModelError(f"{name} must have shape {expected}, but has {shape}.{hint}")
 
 
-def pair_rewards(r: Any, P: Sparse, layout: str) -> Floats:
+def pair_rewards(r: Any, P: Sparse, layout: str | None) -> Floats:
     """r(s, a) from a reward per pair, per state, or per transition: r(s, a) = Σₜ P(t|s,a) r(s, a, t)."""
     n_states = P.shape[1]
     shape = n_states, P.shape[0] // n_states
@@ -93,15 +85,11 @@ def pair_rewards(r: Any, P: Sparse, layout: str) -> Floats:
         if values.shape in (shape, (n_states,), (n_states, 1)):
             return np.broadcast_to(as_floats(values, "r").reshape(n_states, -1), shape).copy()
         if values.ndim != 3 and values.shape != P.shape:
-            raise ModelError(
-                f"r must have shape (S, A) = {shape}, (S,), or P's shape, but has {values.shape}."
-                + (_transposed_hint(layout) if values.shape == shape[::-1] else "")
-            )
+            hint = " Its transpose would fit." if values.shape == shape[::-1] else ""
+            if hint and layout != "ass":
+                hint += ' If P is ordered by action, pass layout="ass" too.'
+            raise ModelError(f"r must have shape (S, A) = {shape}, (S,), or P's shape, but has {values.shape}.{hint}")
     return _mean_over_transitions(pair_rows(r, layout, "r"), P).reshape(shape)
-
-
-def _transposed_hint(layout: str) -> str:
-    return " Its transpose would fit." + (' If P is ordered by action, pass layout="ass" too.' * (layout == "sas"))
 
 
 def _mean_over_transitions(rewards: Sparse, P: Sparse) -> Floats:

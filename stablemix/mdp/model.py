@@ -14,19 +14,18 @@ from stablemix.arrays import (
     Bools,
     Floats,
     Ints,
+    Numbers,
     Sparse,
     as_floats,
     as_law,
     as_sparse,
     normalised_rows,
     read_only,
-    row_of_entries,
 )
 from stablemix.errors import ModelError
-from stablemix.mdp.explore import Actions, Outcomes, explore
 from stablemix.mdp.labels import LabelIndex, Labels, as_labels, name_pair
-from stablemix.mdp.layouts import DEFAULT_LAYOUT, pair_rewards, pair_rows
-from stablemix.mdp.outcomes import with_restarts
+from stablemix.mdp.layouts import pair_rewards, pair_rows
+from stablemix.mdp.outcomes import Actions, Outcomes, explore, with_restarts
 
 _FIELDS = ("P", "r", "mask", "initial", "states", "actions", "reachable_only", "caveat")
 
@@ -65,14 +64,14 @@ class MDP:
 
     def __init__(
         self,
-        P: Any,
-        r: Any = None,
+        P: Numbers,
+        r: Numbers | None = None,
         *,
-        mask: Any = None,
-        initial: Any = None,
-        states: Iterable[Any] | None = None,
-        actions: Iterable[Any] | None = None,
-        layout: str = DEFAULT_LAYOUT,
+        mask: Numbers | None = None,
+        initial: object = None,
+        states: Iterable[object] | None = None,
+        actions: Iterable[object] | None = None,
+        layout: str | None = None,
         reachable_only: bool = False,
         caveat: str = "",
     ) -> None:
@@ -103,7 +102,7 @@ class MDP:
             raise ModelError(f"State {self.states[int(available.any(axis=1).argmin())]!r} has no available action.")
         used = available.ravel()
         if not used.all():
-            P.data[~used[row_of_entries(P)]] = 0
+            P.data[np.repeat(~used, np.diff(P.indptr))] = 0
             P.eliminate_zeros()
         empty = np.flatnonzero(used & (np.diff(P.indptr) == 0))
         if len(empty):
@@ -119,7 +118,7 @@ class MDP:
             raise ModelError(f"{self.name_pair(bad[0])}: the reward is {r.flat[bad[0]]}, but it must be finite.")
         return r
 
-    def __setattr__(self, name: str, value: Any) -> None:
+    def __setattr__(self, name: str, value: object) -> None:
         raise AttributeError(f"An MDP is immutable; use mdp.replace({name}=...) for a changed copy.")
 
     def __delattr__(self, name: str) -> None:
@@ -136,7 +135,7 @@ class MDP:
         return f"MDP({self.n_states:,} states, {self.n_actions:,} actions, {self.P.nnz:,} transitions)"
 
     @classmethod
-    def from_env(cls, env: Any) -> MDP:
+    def from_env(cls, env: object) -> MDP:
         """The model of a Gymnasium environment. An episodic task restarts in the step that ends it."""
         return as_mdp(env)
 
@@ -181,15 +180,15 @@ class MDP:
     def _action_lookup(self) -> LabelIndex:
         return LabelIndex(self.actions, "action")
 
-    def state_index(self, state: Any) -> int:
+    def state_index(self, state: object) -> int:
         """The position of a state, given its label."""
         return self._state_lookup.position(state)
 
-    def action_index(self, action: Any) -> int:
+    def action_index(self, action: object) -> int:
         """The position of an action, given its label."""
         return self._action_lookup.position(action)
 
-    def law(self, given: Any, name: str = "start") -> Floats:
+    def law(self, given: object, name: str = "start") -> Floats:
         """A distribution over the states, from one state's label, {label: probability}, or S probabilities."""
         if isinstance(given, Hashable) and (not isinstance(given, tuple) or self._state_lookup.find(given) is not None):
             given = {given: 1.0}
@@ -198,7 +197,7 @@ class MDP:
             given = np.bincount(places, as_floats(list(given.values()), name), self.n_states)
         return as_law(given, self.n_states, name, self.name_state)
 
-    def as_policy(self, policy: Any) -> Floats:
+    def as_policy(self, policy: Numbers) -> Floats:
         """A checked (S, A) table of action probabilities, from such a table or from S action positions."""
         table = as_floats(policy, "The policy")
         if table.shape == (self.n_states,) and np.isin(table, np.arange(self.n_actions)).all():
@@ -237,7 +236,7 @@ class MDP:
         """A copy with some of the constructor's arguments changed."""
         return MDP(**self.__getstate__() | changes)
 
-    def continuing(self, end_states: Iterable[Any], initial: Any = None) -> MDP:
+    def continuing(self, end_states: Iterable[object], initial: object = None) -> MDP:
         """The task that restarts from `initial` in the very step that would enter one of `end_states`.
 
         The step keeps its reward. `initial` defaults to the model's own, less the end states.
@@ -264,21 +263,17 @@ class MDP:
     @cached_property
     def core(self) -> MDP:
         """The model on the `analysed` states alone. It is this very model if none is left out."""
-        return self if len(self.analysed) == self.n_states else self._restricted(self.analysed)
-
-    def _restricted(self, kept: Ints) -> MDP:
+        kept = self.analysed
+        if len(kept) == self.n_states:
+            return self
         pairs = (kept[:, None] * self.n_actions + np.arange(self.n_actions)).ravel()
+        P, states = self.P[pairs][:, kept], [self.states[s] for s in kept]
         return MDP(
-            self.P[pairs][:, kept],
-            self.r[kept],
-            mask=self.mask[kept],
-            initial=self.initial[kept],
-            states=[self.states[s] for s in kept],
-            actions=self.actions,
+            P, self.r[kept], mask=self.mask[kept], initial=self.initial[kept], states=states, actions=self.actions
         )
 
 
-def _as_mask(mask: Any, shape: tuple[int, ...]) -> Bools:
+def _as_mask(mask: Numbers | None, shape: tuple[int, ...]) -> Bools:
     if mask is None:
         return np.ones(shape, dtype=bool)
     values = as_floats(mask, "mask")

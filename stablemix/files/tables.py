@@ -1,0 +1,183 @@
+"""Read and write a model as a table with one row for each transition."""
+
+import csv
+import re
+from collections.abc import Hashable, Iterable, Iterator
+from difflib import get_close_matches
+from typing import NamedTuple
+
+import numpy as np
+
+from stablemix.arrays import ALWAYS_ROUNDING, ROUNDED_ZERO, Floats, Ints, check_size, normalised_rows, row_of_entries
+from stablemix.errors import ModelError
+from stablemix.files.archive import check_version
+from stablemix.files.cells import json_cell, parse_json_label, portable_labels, reads_back_plainly
+from stablemix.files.disk import FilePath
+from stablemix.files.export import write_rows
+from stablemix.files.sheet import Column, Sheet, read_sheet
+from stablemix.mdp import MDP, Labels
+from stablemix.mdp.labels import listing, name_pair
+from stablemix.mdp.outcomes import summed_outcomes
+
+STATE = Column("state", ("idstatefrom", "state_from", "from_state", "from", "current_state", "source", "s"))
+ACTION = Column("action", ("idaction", "decision", "a"))
+NEXT_STATE = Column(
+    "next_state",
+    ("idstateto", "state_to", "to_state", "to", "next", "new_state", "state_next", "target", "s_next", "next_s", "s'"),
+)
+PROBABILITY = Column("probability", ("transition_probability", "prob", "p"), numeric=True)
+REWARD = Column("reward", ("rewards", "r"), numeric=True, required=False)
+COST = Column("cost", ("costs",), numeric=True, required=False)
+INITIAL = Column("initial_probability", numeric=True, required=False)
+
+TABLE_VERSION = 1
+_NOTE = re.compile(r"#\s*stablemix (\w+):(.*)")
+_BATCH = 100_000  # rows
+
+
+class Notes(NamedTuple):
+    """What the rows cannot say. Each stands above the header, as `# stablemix KEY: JSON`."""
+
+    json_states: bool = False  # the state cells are JSON
+    json_actions: tuple[Hashable, ...] = ()  # the action cells are JSON, and this is their order
+    reachable_only: bool = False
+
+
+def note_lines(notes: Notes) -> list[str]:
+    """No lines at all for a model that needs none, so that other programs can read its table."""
+    needed = {key: value for key, value in notes._asdict().items() if value}
+    stated = {"version": TABLE_VERSION, **needed} if needed else {}
+    return [f"# stablemix {key}: {json_cell(value)}" for key, value in stated.items()]
+
+
+def parse_notes(comments: Iterable[tuple[int, str]]) -> Notes:
+    stated: dict = {}
+    for line, comment in comments:
+        if not (match := _NOTE.match(comment)):
+            continue
+        key, value = match[1], parse_json_label(match[2], line)
+        if key == "version":
+            check_version(value, TABLE_VERSION)
+        elif key in Notes._fields and type(value) is type(Notes._field_defaults[key]):
+            stated[key] = value
+        else:
+            raise ModelError(
+                f"Line {line}: the note {comment[:60]!r} is not understood. "
+                "The notes are json_states and reachable_only (true or false), and json_actions (a list)."
+            )
+    return Notes(**stated)
+
+
+def read_table(path: FilePath) -> MDP:
+    sheet = read_sheet(path, (STATE, ACTION, NEXT_STATE, PROBABILITY, REWARD, COST, INITIAL))
+    sheet.refuse_columns(
+        ("done", "terminal", "terminated"),
+        "ends episodes, which a table cannot do. Delete it, and name the end states in mdp.continuing([...]).",
+    )
+    notes = parse_notes(sheet.comments)
+    read_states = sheet.json_labels if notes.json_states else sheet.labels
+    states, (s, t) = read_states(STATE.name, NEXT_STATE.name)
+    if notes.json_actions:
+        actions, (a,) = sheet.json_labels(ACTION.name, first=notes.json_actions)
+    else:
+        actions, (a,) = sheet.labels(ACTION.name)
+    check_size(len(states), len(actions), len(s))
+    probability, reward = _probabilities(sheet, PROBABILITY.name), row_rewards(sheet)
+    _refuse_dead_ends(sheet, states, s, t)
+    pair = s * len(actions) + a
+    P, r, mask = summed_outcomes(pair, t, probability, reward, (len(states), len(actions)))
+
+    def name_rows(bad: int) -> str:
+        lines = sheet.lines[pair == bad].tolist()
+        return f"{name_pair(states, actions, bad)} ({'lines' if len(lines) > 1 else 'line'} {listing(lines)})"
+
+    sheet.refuse((mask.sum(axis=1) == 0)[s], lambda i: f"state {states[s[i]]!r} has no available action.")
+    P = normalised_rows(P, name_rows, lambda place: f"next state {states[place]!r}", mask.ravel())
+    initial = _initial_law(sheet, states, s)
+    return MDP(P, r, mask=mask, initial=initial, states=states, actions=actions, reachable_only=notes.reachable_only)
+
+
+def _probabilities(sheet: Sheet, name: str) -> Floats:
+    """Checked row by row, before repeated rows can hide a negative one. Sums are checked later."""
+    values = sheet.numbers[name]
+    valid = (values >= -ROUNDED_ZERO) & (values <= 1 + ALWAYS_ROUNDING)
+    sheet.refuse(~valid, lambda i: f"the {name} is {values[i]:g}, but it must lie between 0 and 1.")
+    return values
+
+
+def row_rewards(sheet: Sheet) -> Floats:
+    """Each row's reward, which is minus its cost, or 0 if the table has neither column."""
+    given = [name for name in (REWARD.name, COST.name) if name in sheet.numbers]
+    if len(given) == 2:
+        raise ModelError(f"Line {sheet.header_line}: there is both a reward and a cost column. Combine them in one.")
+    if not given and sheet.unread:
+        raise ModelError(
+            f"Line {sheet.header_line}: no column is called reward or cost. Rename the right one of "
+            f"{listing(sheet.unread)}, or delete them for a model without rewards."
+        )
+    if not given:
+        return np.zeros(len(sheet.lines))
+    values = sheet.numbers[given[0]]
+    reward = values if given[0] == REWARD.name else 0 - values
+    sheet.refuse(~(reward < np.inf), lambda i: f"the {given[0]} is {values[i]}, but it must be finite.")
+    return reward
+
+
+def _refuse_dead_ends(sheet: Sheet, states: Labels, s: Ints, t: Ints) -> None:
+    has_rows = np.bincount(s, minlength=len(states)) > 0
+
+    def cause(row: int) -> str:
+        known = [str(states[place])[:100] for place in np.flatnonzero(has_rows)[:1000]]
+        label = states[t[row]]
+        alike = get_close_matches(label[:100], known, 1) if isinstance(label, str) else []
+        guess = f"Is it {alike[0]!r}? " if alike else ""
+        return (
+            f"the next state {label!r} has no rows of its own. {guess}"
+            "If the process stays or ends there, add a row from it to itself with probability 1."
+        )
+
+    sheet.refuse(~has_rows[t], cause)
+
+
+def _initial_law(sheet: Sheet, states: Labels, s: Ints) -> Floats | None:
+    if INITIAL.name not in sheet.numbers:
+        return None
+    values, law = _probabilities(sheet, INITIAL.name), np.zeros(len(states))
+    law[s] = values
+    sheet.refuse(
+        law[s] != values,
+        lambda i: f"the {INITIAL.name} of state {states[s[i]]!r} is {values[i]} here, but {law[s[i]]} in another row.",
+    )
+    return law
+
+
+def write_table(mdp: MDP, path: FilePath) -> None:
+    states, actions = portable_labels(mdp.states), portable_labels(mdp.actions)
+    actions_as_they_appear = list(dict.fromkeys(np.nonzero(mdp.mask)[1].tolist()))
+    notes = Notes(
+        json_states=not reads_back_plainly(states, range(len(states))),
+        json_actions=() if reads_back_plainly(actions, actions_as_they_appear) else tuple(actions),
+        reachable_only=mdp.reachable_only,
+    )
+    if notes.json_states:
+        states = tuple(map(json_cell, states))
+    if notes.json_actions:
+        actions = tuple(map(json_cell, actions))
+    lines = note_lines(notes)
+    if max(len(str(cell)) for cell in (*lines, *states, *actions)) > csv.field_size_limit():
+        raise ModelError("This model's labels are too long, or its actions too many, for a table. Write a .npz file.")
+    header = [column.name for column in (STATE, ACTION, NEXT_STATE, PROBABILITY, REWARD)]
+    if (mdp.initial != 1 / mdp.n_states).any():
+        header.append(INITIAL.name)
+    write_rows(path, header, _rows(mdp, states, actions, len(header)), lines)
+
+
+def _rows(mdp: MDP, states: Labels, actions: Labels, width: int) -> Iterator[tuple[Hashable, ...]]:
+    pairs = row_of_entries(mdp.P)
+    for start in range(0, len(pairs), _BATCH):
+        batch = slice(start, start + _BATCH)
+        s, a = np.divmod(pairs[batch], mdp.n_actions)
+        places = (states, s), (actions, a), (states, mdp.P.indices[batch])
+        columns = [[cells[place] for place in positions.tolist()] for cells, positions in places]
+        columns += [mdp.P.data[batch].tolist(), mdp.r[s, a].tolist(), mdp.initial[s].tolist()]
+        yield from zip(*columns[:width], strict=True)
