@@ -6,13 +6,13 @@ import gymnasium as gym
 import numpy as np
 
 from stablemix.arrays import Bools, Floats
-from stablemix.envs.layers import space_labels
+from stablemix.envs.wrappers import space_labels
 from stablemix.errors import ModelError
 from stablemix.estimation import Tally
 from stablemix.mdp import check_size
 from stablemix.mdp.labels import name_pair
 from stablemix.progress import progress_bar
-from stablemix.rollouts.stepping import position_of
+from stablemix.rollouts.histograms import position_of
 
 SHORTEST_ROUND = 16  # steps
 SWEEPS = 30  # of value iteration before each round, from the last round's values

@@ -4,11 +4,10 @@ from typing import Any, Self
 
 import numpy as np
 
-from stablemix.agents.base import Agent
+from stablemix.agents.base import Agent, Spaces
 from stablemix.agents.exploration import Explorer, space_sizes
 from stablemix.agents.planners import FastMixingAgent
-from stablemix.agents.spaces import Spaces
-from stablemix.envs.layers import space_labels
+from stablemix.envs.wrappers import space_labels
 from stablemix.errors import ModelError, PlanningError
 from stablemix.estimation import Estimate
 from stablemix.files import FilePath

@@ -3,12 +3,12 @@
 import json
 import math
 import textwrap
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from pathlib import Path
 from typing import Any
 
 from stablemix.arrays import Floats
 from stablemix.baselines.jobs import Job, Outcome, measure
-from stablemix.baselines.report import render_report
 from stablemix.baselines.summary import HEADER, Row, by_policy, cells, summarise
 from stablemix.files import FilePath, atomic_path, write_rows
 from stablemix.formatting import format_table
@@ -20,6 +20,7 @@ COLUMNS = (
     *("gain", "slem", "slem_error", "bound", "mixing_time", "mixing_time_is_exact"),
     *("rate", "rate_low", "rate_high", "exact_rate", "seconds", "steps", "error"),
 )
+TEMPLATE = Path(__file__).with_name("report.html.jinja")
 
 
 class Comparison:
@@ -143,3 +144,12 @@ def _finite(row: Row) -> Row:
 def _write_text(path: FilePath, text: str) -> None:
     with atomic_path(path) as temporary:
         temporary.write_text(text + "\n", encoding="utf-8", errors="backslashreplace")
+
+
+def render_report(comparison: Any, frontiers: Sequence[str], decays: Mapping[str, str]) -> str:
+    """The drawings are SVG, and go in as they are. Everything else is escaped."""
+    from jinja2 import StrictUndefined, Template
+
+    template = Template(TEMPLATE.read_text(encoding="utf-8"), autoescape=True, undefined=StrictUndefined)
+    table = list(map(cells, comparison.summary))
+    return template.render(comparison=comparison, header=HEADER, table=table, frontiers=frontiers, decays=decays)

@@ -12,8 +12,7 @@ from threadpoolctl import threadpool_limits
 from stablemix import agents
 from stablemix.arrays import Floats
 from stablemix.baselines.learners import LEARNERS, train
-from stablemix.baselines.methods import Built, Method, policies_of
-from stablemix.baselines.planners import PLANNERS, plan
+from stablemix.baselines.methods import PLANNERS, Built, Method, plan, policies_of
 from stablemix.envs import TabularEnv
 from stablemix.envs.registry import TIME_LIMIT
 from stablemix.evaluation import evaluate

@@ -1,24 +1,58 @@
 """What may be compared, from the way that a user writes it to a method with every option filled in."""
 
 import inspect
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
+from stablemix.agents import FastMixingAgent, StableLPAgent
 from stablemix.arrays import Floats
 from stablemix.baselines.learners import LEARNERS, both_policies, tuned_settings
-from stablemix.baselines.planners import PLANNERS, frontier_policies
 from stablemix.errors import ModelError
 from stablemix.mdp import MDP
 from stablemix.parameters import choice
-from stablemix.planning import Frontier
+from stablemix.planning import Frontier, epsilon_greedy_plan, frontier, optimal_plan, softmax_plan
+from stablemix.planning.heuristics import uniform
 from stablemix.rollouts.sb3 import is_sb3_model, require_sb3
 
+
+class Planner(NamedTuple):
+    """`shared` names the options of `compare` that it takes, and `fixed` are options that define it."""
+
+    build: Callable[..., Any]
+    shared: tuple[str, ...] = ()
+    fixed: tuple[tuple[str, Any], ...] = ()
+
+
+def _uniform(mdp: MDP) -> Floats:
+    return uniform(mdp.mask)
+
+
+PLANNERS = {
+    "optimal": Planner(optimal_plan),
+    "surrogate": Planner(StableLPAgent, ("delta",), (("refine", False),)),
+    "surrogate-lifted": Planner(StableLPAgent, ("delta",), (("refine", False), ("form", "lifted"))),
+    "stable-lp": Planner(StableLPAgent, ("delta",)),
+    "fast-mixing": Planner(FastMixingAgent, ("max_gain_loss", "criterion")),
+    "softmax": Planner(softmax_plan, ("max_gain_loss", "criterion")),
+    "epsilon-greedy": Planner(epsilon_greedy_plan, ("max_gain_loss", "criterion")),
+    "uniform": Planner(_uniform),
+    "frontier": Planner(frontier, ("criterion",)),
+}
 SWEEP = "ppo-entropy"
 ENTROPY_BONUSES = (0.0, 0.1, 0.3, 1.0)  # around the tuned one, which "ppo" has
 NAMES = (*PLANNERS, *LEARNERS, SWEEP, "learning")
 DEFAULT_PLANNERS = ("optimal", "surrogate", "stable-lp", "fast-mixing", "softmax", "epsilon-greedy", "uniform")
 DEFAULT_LEARNERS = ("ppo", SWEEP, "a2c", "dqn")
+
+
+def plan(name: str, mdp: MDP, options: dict[str, Any]) -> Any:
+    return PLANNERS[name].build(mdp, **options)
+
+
+def frontier_policies(curve: Frontier) -> dict[str, Floats]:
+    """Each point's policy, named by its budget."""
+    return {f"{100 * (point.request.max_gain_loss or 0):.10g}%": point.policy for point in curve}
 
 
 class Method:

@@ -1,13 +1,11 @@
 """Gymnasium environments that expose their model. Importing this package registers them."""
 
 from stablemix.envs import families, reading
-from stablemix.envs.continuing import Continuing
 from stablemix.envs.discretization import discretize
-from stablemix.envs.grid_model import GridModel
-from stablemix.envs.masks import effective_policy
+from stablemix.envs.grid import GridModel
 from stablemix.envs.registry import FAMILIES, REGISTERED, Family, Listing, register_families
-from stablemix.envs.tabular import TabularEnv
-from stablemix.envs.vector import TabularVectorEnv
+from stablemix.envs.tabular import TabularEnv, TabularVectorEnv, effective_policy
+from stablemix.envs.wrappers import Continuing
 
 register_families()
 

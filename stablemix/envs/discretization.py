@@ -8,9 +8,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from stablemix.arrays import Floats, as_floats
-from stablemix.envs.grid import UNBOUNDED, Angles, Grid
-from stablemix.envs.grid_model import GridModel
-from stablemix.envs.simulator import SetState, Simulator, box_of, state_setter, trial_observations
+from stablemix.envs.grid import UNBOUNDED, Angles, Grid, GridModel, SetState
+from stablemix.envs.simulator import Simulator, box_of, state_setter, trial_observations
 from stablemix.errors import ModelError
 from stablemix.estimation import Tally
 from stablemix.mdp import MDP

@@ -1,20 +1,25 @@
-"""A regular grid over a continuous observation space."""
+"""A regular grid over a continuous observation space, and the model whose states are its cells."""
 
 import itertools
 import math
-from collections.abc import Mapping
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping
+from dataclasses import asdict, dataclass
 from typing import Any
 
 import gymnasium as gym
 import numpy as np
+from numpy.typing import NDArray
 
 from stablemix.arrays import Bools, Floats, Ints, as_floats
 from stablemix.errors import ModelError
+from stablemix.mdp import MDP
 from stablemix.parameters import numbers, whole
+
+SetState = Callable[[gym.Env, Floats], object]
 
 MOST_CELLS = 1_000_000
 UNBOUNDED = 1e30  # some spaces write infinity as the largest float32
+CAVEAT = "These are a grid's figures, and a grid adds noise of its own. measure_mixing gives the real ones."
 
 
 @dataclass(frozen=True)
@@ -140,3 +145,60 @@ def _axis(axis: int, size: Any, ends: Any) -> tuple[int, float, float, bool]:
     if len(limits) != 2 or limits[0] >= limits[1]:
         raise ModelError(f"bounds[{axis}] must be (low, high), in that order, not {limits}.")
     return whole(f"bins[{axis}]", size, 1), limits[0], limits[1], False
+
+
+class GridModel(MDP, origin="grid"):
+    """An `MDP` whose states are a grid's cells, labelled by their centres.
+
+    Wherever a start or a law is wanted, it also takes a raw observation, or an array of them.
+
+    Attributes:
+        grid: The cells. `grid.cells(observation)` is a row of a policy.
+        controls: The real action that each column of a policy stands for.
+        env, set_state: What it was sampled with. Both are None in a model that was loaded or unpickled.
+    """
+
+    grid: Grid
+    controls: NDArray[Any]
+    env: gym.Env | None
+    set_state: SetState | None
+
+    def __init__(
+        self,
+        mdp: MDP,
+        grid: Grid,
+        controls: NDArray[Any],
+        env: gym.Env | None = None,
+        set_state: SetState | None = None,
+    ) -> None:
+        if mdp.mask.shape != (grid.n_cells, len(controls)):
+            raise ValueError(f"{mdp!r} does not fit {grid.n_cells} cells and {len(controls)} actions")
+        vars(self).update(mdp.__getstate__(), caveat=CAVEAT, grid=grid, controls=controls, env=env, set_state=set_state)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return GridModel, (self.replace(), self.grid, self.controls)
+
+    def provenance(self) -> dict[str, Any]:
+        dtype = self.controls.dtype.name
+        return {"origin": "grid", "grid": asdict(self.grid), "controls": self.controls, "dtype": dtype}
+
+    @classmethod
+    def from_provenance(cls, mdp: MDP, provenance: Mapping[str, Any]) -> "GridModel":
+        controls = np.array(provenance["controls"], dtype=provenance["dtype"])
+        return cls(mdp, Grid.from_facts(provenance["grid"]), controls)
+
+    def holds_observations(self, given: Any) -> bool:
+        """Whether `given` is one observation or several, and not a state's position or a law."""
+        if given is None or isinstance(given, Mapping):
+            return False
+        return np.shape(given)[-1:] == (self.grid.angles.size,) and np.shape(given) != (self.n_states,)
+
+    def law(self, given: Any, name: str = "start") -> Floats:
+        if self.holds_observations(given):
+            cells = self.grid.cells(given).ravel()
+            given = np.bincount(cells, minlength=self.n_states) / max(len(cells), 1)
+        return super().law(given, name)
+
+    def __repr__(self) -> str:
+        cells = " x ".join(map(str, self.grid.shape))
+        return f"GridModel({cells} cells, {self.n_actions:,} actions, {self.P.nnz:,} transitions)"

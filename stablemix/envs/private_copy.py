@@ -7,7 +7,7 @@ from typing import Any
 
 import gymnasium as gym
 
-from stablemix.envs.layers import is_bystander, layers
+from stablemix.envs.wrappers import is_bystander, layers
 from stablemix.errors import ModelError
 
 SHARED = ("mdp", "spec")  # immutable, and possibly large

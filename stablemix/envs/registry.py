@@ -11,8 +11,7 @@ import gymnasium as gym
 from stablemix.envs import families
 from stablemix.envs.continuous_thermostat import CONTINUOUS_THERMOSTAT, ContinuousThermostat
 from stablemix.envs.families.places import draw_grid
-from stablemix.envs.tabular import Draw, TabularEnv
-from stablemix.envs.vector import TabularVectorEnv
+from stablemix.envs.tabular import Draw, TabularEnv, TabularVectorEnv
 from stablemix.errors import ModelError
 from stablemix.mdp import MDP
 

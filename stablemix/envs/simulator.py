@@ -1,6 +1,5 @@
 """A continuous environment that can be put into any state."""
 
-from collections.abc import Callable
 from contextlib import suppress
 from typing import Any
 
@@ -8,11 +7,10 @@ import gymnasium as gym
 import numpy as np
 
 from stablemix.arrays import Floats
-from stablemix.envs.grid import Angles
+from stablemix.envs.grid import Angles, SetState
 from stablemix.envs.private_copy import private_copy
 from stablemix.errors import ModelError
 
-SetState = Callable[[Any, Floats], Any]
 TRIAL_RUNS, TRIAL_STEPS = 4, 5
 
 

@@ -9,15 +9,15 @@ import numpy as np
 
 from stablemix.arrays import Floats, Ints, as_sparse, group_sums
 from stablemix.envs.discretization import real_actions
-from stablemix.envs.grid_model import GridModel
+from stablemix.envs.grid import GridModel, SetState
 from stablemix.envs.sampling import AliasSampler
-from stablemix.envs.simulator import SetState, Simulator, box_of, state_setter
+from stablemix.envs.simulator import Simulator, box_of, state_setter
 from stablemix.errors import ModelError
 from stablemix.evaluation import Evaluation
 from stablemix.parameters import whole
 from stablemix.progress import progress_bar
-from stablemix.rollouts.grid_result import GridMeasurement
 from stablemix.rollouts.histograms import counted
+from stablemix.rollouts.result import GridMeasurement
 from stablemix.rollouts.statistics import measure_decay, noise_floor, tv_distance
 
 COPIES = 100  # of the simulator, stepped side by side so that observations are looked up in batches

@@ -7,11 +7,10 @@ import gymnasium as gym
 import numpy as np
 
 from stablemix.arrays import Floats, Ints
-from stablemix.envs.grid_model import GridModel
-from stablemix.envs.layers import behaves_as, is_bystander, layers, single_envs, transforms_reward
+from stablemix.envs.grid import GridModel, SetState
 from stablemix.envs.reading import model_layer
-from stablemix.envs.simulator import SetState
 from stablemix.envs.tabular import TabularEnv
+from stablemix.envs.wrappers import behaves_as, is_bystander, layers, single_envs, transforms_reward
 from stablemix.errors import ModelError
 from stablemix.evaluation import Evaluation, analysed_law, evaluate
 from stablemix.mdp import MDP, as_mdp
@@ -19,11 +18,10 @@ from stablemix.parameters import whole
 from stablemix.progress import progress_bar
 from stablemix.rollouts.agreement import check_agreement
 from stablemix.rollouts.grid_rollouts import Fleet, measure_on_grid
-from stablemix.rollouts.histograms import cohort_histograms, counted, vector_histograms
+from stablemix.rollouts.histograms import Stepper, cohort_histograms, counted, vector_histograms
 from stablemix.rollouts.result import Measurement
 from stablemix.rollouts.sb3 import is_sb3_model, policy_table
 from stablemix.rollouts.statistics import measure_decay, noise_floor, tv_distance
-from stablemix.rollouts.stepping import Stepper
 
 MOST_ROLLOUTS = 10**12
 MOST_VECTOR_ROLLOUTS = 10**7

@@ -10,10 +10,9 @@ import gymnasium as gym
 import numpy as np
 
 from stablemix.arrays import Floats, Ints
-from stablemix.envs.layers import single_envs
-from stablemix.envs.masks import effective_policy
 from stablemix.envs.reading import model_layer
-from stablemix.envs.tabular import TabularEnv
+from stablemix.envs.tabular import TabularEnv, effective_policy
+from stablemix.envs.wrappers import single_envs
 from stablemix.errors import ModelError
 from stablemix.mdp import MDP
 
