@@ -72,7 +72,7 @@ class Explorer:
         return Tally.of(self.tally.shape, *zip(*steps, strict=True))
 
 
-def space_sizes(env: Any) -> tuple[int, int]:
+def space_sizes(env: object) -> tuple[int, int]:
     if not isinstance(env, gym.Env):
         raise ModelError(f"Learning needs a single Gymnasium environment, not {type(env).__name__}.")
     states, actions = space_labels(env)
@@ -101,7 +101,7 @@ class _Walk:
             self._arrive(*self.env.reset())
         return reached, reward
 
-    def _arrive(self, observation: Any, info: dict[str, Any]) -> None:
+    def _arrive(self, observation: object, info: dict[str, Any]) -> None:
         self.state = position_of(observation, self.observations, self.env)
         if self.state not in self._masked and "action_mask" in info:
             self._masked.add(self.state)

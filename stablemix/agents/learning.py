@@ -1,7 +1,8 @@
 """The agent that learns its model by stepping an environment."""
 
-from typing import Any, Self
+from typing import Any, NoReturn, Self
 
+import gymnasium as gym
 import numpy as np
 
 from stablemix.agents.base import Agent, Spaces
@@ -38,7 +39,7 @@ class LearningAgent(Agent):
 
     def __init__(
         self,
-        env: Any,
+        env: gym.Env,
         *,
         max_gain_loss: float = DEFAULT_GAIN_LOSS,
         criterion: str = "mixing_time",
@@ -46,12 +47,13 @@ class LearningAgent(Agent):
         time_limit: float | None = None,
         seed: int | None = None,
     ) -> None:
-        self.env, self._explorer, self._seed = env, Explorer.of(env), checked_seed(seed)
+        self.env: gym.Env | None = env
+        self._explorer, self._seed = Explorer.of(env), checked_seed(seed)
         self.max_gain_loss = number("max_gain_loss", max_gain_loss, 0)
         self.criterion, self.min_count = choice("criterion", criterion, CRITERIA), whole("min_count", min_count, 1)
         self.time_limit = None if time_limit is None else number("time_limit", time_limit, 0)
 
-    def __getattr__(self, name: str) -> Any:
+    def __getattr__(self, name: str) -> NoReturn:
         if name in ("plan", "policy", "estimate", "_spaces"):
             raise NoPlanYet("This agent has no plan yet. Call learn(total_timesteps) first.")
         raise AttributeError(f"{type(self).__name__!r} object has no attribute {name!r}")
@@ -77,17 +79,19 @@ class LearningAgent(Agent):
             seed=self._seed,
         ).plan
         self.estimate = estimate
-        self._adopt(plan, Spaces.of(self.env), self._seed)
+        self._adopt(plan, Spaces.of(self.env, estimate.n_states), self._seed)
         return self
 
-    def _facts(self) -> dict[str, Any]:
-        return super()._facts() | {"learner": {"time_limit": self.time_limit}}
+    def _metadata(self) -> dict[str, Any]:
+        return super()._metadata() | {"learner": {"time_limit": self.time_limit}}
 
     @classmethod
-    def load(cls, path: FilePath, env: Any = None, seed: int | None = None) -> Self:  # type: ignore[override]
+    def load(cls, path: FilePath, env: gym.Env | None = None, seed: int | None = None) -> Self:  # type: ignore[override]
         """A saved agent with its counts. Given an environment, it can go on learning."""
         agent = super().load(path, seed)
-        if env is not None and (space_sizes(env) != agent.policy.shape or Spaces.of(env) != agent._spaces):
+        if env is not None and (
+            space_sizes(env) != agent.policy.shape or Spaces.of(env, len(agent.policy)) != agent._spaces
+        ):
             raise ModelError(
                 f"{path}: the agent learnt on {agent.estimate!r}, which does not fit an environment with the spaces "
                 f"{env.observation_space} and {env.action_space}."
@@ -95,11 +99,11 @@ class LearningAgent(Agent):
         agent.env = env
         return agent
 
-    def _restore(self, plan: Plan, facts: dict[str, Any], seed: int | None) -> None:
-        super()._restore(plan, facts, seed)
-        if "learner" not in facts or not isinstance(self.plan.mdp, Estimate):
+    def _restore(self, plan: Plan, metadata: dict[str, Any], seed: int | None) -> None:
+        super()._restore(plan, metadata, seed)
+        if "learner" not in metadata or not isinstance(self.plan.mdp, Estimate):
             raise ModelError("This agent was not a LearningAgent. Read it with Agent.load.")
-        self.estimate, self._seed, self.time_limit = self.plan.mdp, seed, facts["learner"]["time_limit"]
+        self.estimate, self._seed, self.time_limit = self.plan.mdp, seed, metadata["learner"]["time_limit"]
         self._explorer = Explorer(self.estimate.tally, self.estimate.possible.copy())
         self.max_gain_loss, self.criterion = float(plan.request.max_gain_loss or 0), plan.request.criterion
         self.min_count = self.estimate.min_count

@@ -5,15 +5,23 @@ import math
 import textwrap
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from stablemix.arrays import Floats
 from stablemix.baselines.jobs import Job, Outcome, measure
-from stablemix.baselines.summary import HEADER, Row, by_policy, cells, summarise
+from stablemix.baselines.summary import HEADER, Row, by_policy, cells, name_of, summarise
 from stablemix.files import FilePath, atomic_path, write_rows
 from stablemix.formatting import format_table
+from stablemix.parameters import choice
+from stablemix.planning import CRITERIA
+from stablemix.plots.canvas import as_svg, get_axes
+from stablemix.plots.comparison import Marks, plot_comparison
 from stablemix.rollouts import Measurement
 
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+
+AXIS = {"slem": "SLEM", "bound": "bound σ₂", "mixing_time": "mixing time (steps)"}
 JSON_VERSION = 1
 COLUMNS = (
     *("method", "policy", "seed", "given"),
@@ -24,7 +32,7 @@ TEMPLATE = Path(__file__).with_name("report.html.jinja")
 
 
 class Comparison:
-    """Every method's figures on one model. Print it for a table.
+    """Every method's scores on one model. Print it for a table.
 
     Attributes:
         rows: A dict of `COLUMNS` for each method, policy and seed. A job that failed has one, with its `error`.
@@ -110,15 +118,30 @@ class Comparison:
 
     def to_html(self, path: FilePath) -> None:
         """Write one page that needs no other file: the table, the frontier and each policy's decay."""
-        from stablemix.plots.comparison import report_drawings
+        from jinja2 import StrictUndefined, Template
 
-        _write_text(path, render_report(self, *report_drawings(self)))
+        first_seeds = [runs[0] for runs in by_policy(self.rows)]
+        template = Template(TEMPLATE.read_text(encoding="utf-8"), autoescape=True, undefined=StrictUndefined)
+        page = template.render(
+            comparison=self,
+            header=HEADER,
+            table=list(map(cells, self.summary)),
+            frontiers=[as_svg(self.plot(close_up=near)) for near in (True, False)],
+            decays={name_of(row): as_svg(self.measurement(row).plot(get_axes(size=(6, 3.8)))) for row in first_seeds},
+        )
+        _write_text(path, page)
 
-    def plot(self, ax: Any = None, criterion: str | None = None, close_up: bool = False) -> Any:
+    def plot(self, ax: "Axes | None" = None, criterion: str | None = None, close_up: bool = False) -> "Axes":
         """Draw every row's gain against its mixing, with the frontier, and return the axes."""
-        from stablemix.plots.comparison import plot_comparison
+        criterion = choice("criterion", criterion or self.settings["criterion"], list(CRITERIA))
+        budgets = [row for row in self.frontier(criterion).rows if row["error"] is None]
+        policies = [_marks(name_of(runs[0]), runs, criterion) for runs in by_policy(self.rows)]
+        return plot_comparison(policies, _marks("frontier", budgets, criterion), AXIS[criterion], close_up, ax)
 
-        return plot_comparison(self, ax, criterion, close_up)
+
+def _marks(name: str, rows: Sequence[Row], criterion: str) -> Marks:
+    method, greedy = (rows[0]["method"], rows[0]["policy"] == "greedy") if rows else (name, False)
+    return Marks(name, method, greedy, [row[criterion] for row in rows], [row["gain"] for row in rows])
 
 
 def _rows(job: Job, outcome: Outcome) -> Iterator[Row]:
@@ -144,12 +167,3 @@ def _finite(row: Row) -> Row:
 def _write_text(path: FilePath, text: str) -> None:
     with atomic_path(path) as temporary:
         temporary.write_text(text + "\n", encoding="utf-8", errors="backslashreplace")
-
-
-def render_report(comparison: Any, frontiers: Sequence[str], decays: Mapping[str, str]) -> str:
-    """The drawings are SVG, and go in as they are. Everything else is escaped."""
-    from jinja2 import StrictUndefined, Template
-
-    template = Template(TEMPLATE.read_text(encoding="utf-8"), autoescape=True, undefined=StrictUndefined)
-    table = list(map(cells, comparison.summary))
-    return template.render(comparison=comparison, header=HEADER, table=table, frontiers=frontiers, decays=decays)

@@ -1,73 +1,55 @@
 """Run jobs in this process, on local cores through joblib, or on a Dask cluster. Outcomes come as they finish."""
 
 from collections.abc import Generator, Iterator, Sequence
-from typing import Any
+from functools import partial
+from typing import TYPE_CHECKING
 
 from stablemix.baselines.jobs import Job, Outcome, run
 
-Finished = tuple[Job, Outcome]
+if TYPE_CHECKING:
+    from distributed import Client
+
+Attempts = Iterator[tuple[Job, Outcome | Exception]]  # an exception means that the job's worker was lost
 
 
-def finish(jobs: Sequence[Job], workers: int | None, client: Any) -> Generator[Finished, None, None]:
-    if client is not None:
-        yield from _on_dask(jobs, client)
-    elif workers == 1:
+def finish(jobs: Sequence[Job], workers: int | None, client: "Client | None") -> Generator[tuple[Job, Outcome]]:
+    """A worker that dies takes other jobs with it, so each job that is lost gets another try, alone."""
+    if workers == 1:
         yield from ((job, run(job)) for job in jobs)
-    elif jobs:
-        yield from _on_cores(jobs, workers)
+        return
+    attempt = partial(_on_cores, workers, len(jobs)) if client is None else partial(_on_dask, client)
+    lost = []
+    for job, outcome in attempt(jobs):
+        if isinstance(outcome, Outcome):
+            yield job, outcome
+        else:
+            lost.append(job)
+    for job in lost:
+        ((_, outcome),) = attempt([job])
+        yield job, outcome if isinstance(outcome, Outcome) else job.failed(outcome)
 
 
-def _on_cores(jobs: Sequence[Job], workers: int | None) -> Iterator[Finished]:
-    """A worker that dies takes the whole pool with it. The jobs that may have been running then go one at a time."""
-    from joblib import cpu_count
+def _on_cores(workers: int | None, n_jobs: int, jobs: Sequence[Job]) -> Attempts:
+    """When the pool breaks, the jobs that may have been running are lost, and the others go to a new pool."""
+    from joblib import Parallel, cpu_count, delayed
 
-    count = max(2, min(workers or cpu_count(), len(jobs)))  # joblib runs a pool of one in this very process
-    waiting = dict.fromkeys(jobs)
+    count = max(2, min(workers or cpu_count(), n_jobs))  # joblib runs a pool of one in this very process
+    waiting = dict(enumerate(jobs))
     while waiting:
+        pool = Parallel(count, "loky", return_as="generator_unordered", batch_size=1, max_nbytes=None)
         try:
-            for job, outcome in _in_pool(list(waiting), count):
-                del waiting[job]
-                yield job, outcome
-        except Exception:
-            for job in list(waiting)[:count]:
-                del waiting[job]
-                yield _alone(job, count)
-
-
-def _alone(job: Job, count: int) -> Finished:
-    try:
-        (finished,) = _in_pool([job], count)
-    except Exception as error:
-        return job, job.failed(error)
-    return finished
-
-
-def _in_pool(jobs: Sequence[Job], count: int) -> Iterator[Finished]:
-    from joblib import Parallel, delayed
-
-    pool = Parallel(count, "loky", return_as="generator_unordered", batch_size=1, max_nbytes=None)
-    for place, outcome in pool(delayed(_numbered)(place, job) for place, job in enumerate(jobs)):
-        yield jobs[place], outcome
+            for place, outcome in pool([delayed(_numbered)(place, job) for place, job in waiting.items()]):
+                yield waiting.pop(place), outcome
+        except Exception as error:
+            for place in list(waiting)[:count]:
+                yield waiting.pop(place), error
 
 
 def _numbered(place: int, job: Job) -> tuple[int, Outcome]:
     return place, run(job)
 
 
-def _on_dask(jobs: Sequence[Job], client: Any) -> Iterator[Finished]:
-    """Dask blames every job that a dead worker held, so those that it gives up on get another try, one at a time."""
-    lost = []
-    for job, outcome in _submitted(jobs, client):
-        if isinstance(outcome, Outcome):
-            yield job, outcome
-        else:
-            lost.append(job)
-    for job in lost:
-        ((_, outcome),) = _submitted([job], client)
-        yield job, outcome if isinstance(outcome, Outcome) else job.failed(outcome)
-
-
-def _submitted(jobs: Sequence[Job], client: Any) -> Iterator[tuple[Job, Outcome | Exception]]:
+def _on_dask(client: "Client", jobs: Sequence[Job]) -> Attempts:
     from distributed import as_completed
 
     futures = {}
@@ -88,7 +70,7 @@ def _submitted(jobs: Sequence[Job], client: Any) -> Iterator[tuple[Job, Outcome 
             client.cancel(list(futures))
 
 
-def connect(address: str) -> Any:
+def connect(address: str) -> "Client":
     """A client of the Dask scheduler at `address`."""
     try:
         from distributed import Client

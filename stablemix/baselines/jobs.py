@@ -12,7 +12,7 @@ from threadpoolctl import threadpool_limits
 from stablemix import agents
 from stablemix.arrays import Floats
 from stablemix.baselines.learners import LEARNERS, train
-from stablemix.baselines.methods import PLANNERS, Built, Method, plan, policies_of
+from stablemix.baselines.methods import PLANNERS, Built, Method, policies_of
 from stablemix.envs import TabularEnv
 from stablemix.envs.registry import TIME_LIMIT
 from stablemix.evaluation import evaluate
@@ -48,7 +48,7 @@ class Job:
 
 
 def run(job: Job) -> Outcome:
-    """Do what remains. One thread makes the figures the same wherever the job runs."""
+    """Do what remains. One thread makes the results the same wherever the job runs."""
     with _ONE_AT_A_TIME, threadpool_limits(1):
         try:
             built = job.so_far.built or _build(job)
@@ -66,10 +66,10 @@ def _build(job: Job) -> Built:
     return Built(policies_of(result, job.mdp), seconds, steps)
 
 
-def _result_and_steps(job: Job) -> tuple[Any, int]:
+def _result_and_steps(job: Job) -> tuple[object, int]:
     name, options = job.method.name, job.method.options
     if name in PLANNERS:
-        return plan(name, job.mdp, options), 0
+        return PLANNERS[name].build(job.mdp, **options), 0
     if name in LEARNERS:
         model = train(name, job.mdp, job.timesteps, job.seed or 0, **options)
         return model, model.num_timesteps
@@ -79,7 +79,7 @@ def _result_and_steps(job: Job) -> tuple[Any, int]:
     return result, max(counted.steps, getattr(result, "num_timesteps", 0))
 
 
-def _learn(env: gym.Env, timesteps: int, seed: int | None, **options: Any) -> Any:
+def _learn(env: gym.Env, timesteps: int, seed: int | None, **options: Any) -> agents.LearningAgent:
     return agents.LearningAgent(env, seed=seed, **options).learn(timesteps)
 
 
@@ -100,6 +100,6 @@ def measure(job: Job, policy: Floats) -> Measurement:
 
 
 def _score(job: Job, policy: Floats) -> dict[str, Any]:
-    figures, measured = evaluate(job.mdp, policy).headline(), measure(job, policy)
+    exact, measured = evaluate(job.mdp, policy).headline(), measure(job, policy)
     low, high = measured.rate_interval or (None, None)
-    return figures | {"rate": measured.rate, "rate_low": low, "rate_high": high, "exact_rate": measured.exact_rate}
+    return exact | {"rate": measured.rate, "rate_low": low, "rate_high": high, "exact_rate": measured.exact_rate}

@@ -12,20 +12,19 @@ from stablemix.errors import ModelError
 from stablemix.mdp import MDP
 from stablemix.parameters import choice
 from stablemix.planning import Frontier, epsilon_greedy_plan, frontier, optimal_plan, softmax_plan
-from stablemix.planning.heuristics import uniform
 from stablemix.rollouts.sb3 import is_sb3_model, require_sb3
 
 
 class Planner(NamedTuple):
     """`shared` names the options of `compare` that it takes, and `fixed` are options that define it."""
 
-    build: Callable[..., Any]
+    build: Callable[..., object]
     shared: tuple[str, ...] = ()
-    fixed: tuple[tuple[str, Any], ...] = ()
+    fixed: tuple[tuple[str, str | bool], ...] = ()
 
 
 def _uniform(mdp: MDP) -> Floats:
-    return uniform(mdp.mask)
+    return mdp.mask / mdp.mask.sum(axis=1, keepdims=True)
 
 
 PLANNERS = {
@@ -44,10 +43,6 @@ ENTROPY_BONUSES = (0.0, 0.1, 0.3, 1.0)  # around the tuned one, which "ppo" has
 NAMES = (*PLANNERS, *LEARNERS, SWEEP, "learning")
 DEFAULT_PLANNERS = ("optimal", "surrogate", "stable-lp", "fast-mixing", "softmax", "epsilon-greedy", "uniform")
 DEFAULT_LEARNERS = ("ppo", SWEEP, "a2c", "dqn")
-
-
-def plan(name: str, mdp: MDP, options: dict[str, Any]) -> Any:
-    return PLANNERS[name].build(mdp, **options)
 
 
 def frontier_policies(curve: Frontier) -> dict[str, Floats]:
@@ -79,7 +74,9 @@ class Method:
     @property
     def given(self) -> str:
         """What the method knows of the model."""
-        return "unknown" if self.name is None else "P" if self.name in PLANNERS else "samples"
+        if self.name is None:
+            return "unknown"
+        return "P" if self.name in PLANNERS else "samples"
 
     @property
     def label(self) -> str:
@@ -109,7 +106,7 @@ def policies_of(result: Any, mdp: MDP) -> dict[str, Floats]:
     return {"": mdp.as_policy(getattr(result, "policy", result))}
 
 
-def resolve(methods: Any, mdp: MDP, shared: Mapping[str, Any]) -> dict[str, Method]:
+def resolve(methods: object, mdp: MDP, shared: Mapping[str, Any]) -> dict[str, Method]:
     """Methods by label. `shared` holds the options that were given for all of them."""
     resolved: dict[str, Method] = {}
     for label, method in _labelled(methods):
@@ -126,10 +123,12 @@ def resolve(methods: Any, mdp: MDP, shared: Mapping[str, Any]) -> dict[str, Meth
     return resolved
 
 
-def _labelled(methods: Any) -> Iterable[tuple[Any, Method]]:
+def _labelled(methods: object) -> Iterable[tuple[object, Method]]:
     """A list may hold dicts, so that only some of its methods need a label."""
-    for entry in methods if isinstance(methods, Iterable) and not isinstance(methods, str | Mapping) else [methods]:
-        for label, given in entry.items() if isinstance(entry, Mapping) else [(None, entry)]:
+    entries = methods if isinstance(methods, Iterable) and not isinstance(methods, str | Mapping) else [methods]
+    for entry in entries:
+        by_label = entry if isinstance(entry, Mapping) else {None: entry}
+        for label, given in by_label.items():
             method = given if isinstance(given, Method) else Method(given)
             if method.name != SWEEP:
                 yield method.label if label is None else label, method
@@ -160,7 +159,7 @@ def _completed(method: Method, mdp: MDP, shared: Mapping[str, Any]) -> Method:
     return Method(name, **options)
 
 
-def _check_call(function: Any, arguments: tuple[str, ...], options: dict[str, Any]) -> None:
+def _check_call(function: Callable[..., object], arguments: tuple[str, ...], options: dict[str, Any]) -> None:
     try:
         inspect.signature(function).bind(*arguments, **options)
     except TypeError as error:

@@ -4,7 +4,7 @@ import warnings
 from contextlib import closing
 from dataclasses import replace
 from functools import partial
-from typing import Any
+from typing import TYPE_CHECKING
 
 from stablemix.baselines.comparison import Comparison
 from stablemix.baselines.engines import finish
@@ -20,6 +20,9 @@ from stablemix.progress import progress_bar
 from stablemix.rollouts.measure import MOST_ROLLOUTS
 from stablemix.rollouts.sb3 import HOW_TO_INSTALL, has_sb3
 
+if TYPE_CHECKING:
+    from distributed import Client
+
 CACHE = ".stablemix_cache"
 MOST_SEEDS = 10_000
 
@@ -29,8 +32,8 @@ class FailedJobs(UserWarning):
 
 
 def compare(
-    env: Any,
-    methods: Any = None,
+    env: object,
+    methods: object = None,
     timesteps: int = 100_000,
     seeds: int = 5,
     *,
@@ -39,7 +42,7 @@ def compare(
     criterion: str = "slem",
     rollouts: int = 1_000_000,
     workers: int | None = None,
-    client: Any = None,
+    client: "Client | None" = None,
     cache: FilePath | None = CACHE,
 ) -> Comparison:
     """Run each method on one model, and score every policy exactly.
@@ -84,7 +87,7 @@ def compare(
     return result
 
 
-def _checked_workers(workers: int | None, client: Any) -> int | None:
+def _checked_workers(workers: int | None, client: "Client | None") -> int | None:
     if client is not None and not hasattr(client, "scheduler_info"):
         raise ModelError(f"client must be a Dask Client, such as Client(cluster), not {client!r}.")
     if client is not None and workers is not None:
@@ -99,7 +102,7 @@ def default_methods() -> tuple[str, ...]:
     return DEFAULT_PLANNERS
 
 
-def _outcomes(jobs: list[Job], store: Store, workers: int | None, client: Any) -> dict[Job, Outcome]:
+def _outcomes(jobs: list[Job], store: Store, workers: int | None, client: "Client | None") -> dict[Job, Outcome]:
     """Only this process writes, so a cluster needs no shared disk."""
     outcomes = {job: job.so_far for job in (replace(job, so_far=store.load(job)) for job in jobs)}
     waiting = [job for job in outcomes if job.so_far.scores is None]

@@ -38,15 +38,15 @@ class Store:
         if built is None:
             return Outcome()
         found = _read(self._scores_path(job, built), SCORES)
-        return Outcome(built, found and found[1]["scores"])
+        return Outcome(built, None if found is None else found[1]["scores"])
 
     def save(self, job: Job, outcome: Outcome) -> None:
         built, path = outcome.built, self._paths[job.label, job.seed]
         if built is None:
             return
         if path and job.so_far.built is None:
-            facts = {"names": list(built.policies), "seconds": built.seconds, "steps": built.steps}
-            write_archive(path, POLICIES, {"policies": np.stack(list(built.policies.values()))}, facts)
+            metadata = {"names": list(built.policies), "seconds": built.seconds, "steps": built.steps}
+            write_archive(path, POLICIES, {"policies": np.stack(list(built.policies.values()))}, metadata)
         if outcome.scores and (path := self._scores_path(job, built)):
             write_archive(path, SCORES, {}, {"scores": outcome.scores})
 
@@ -56,8 +56,10 @@ class Store:
         found = _read(self._paths[job.label, job.seed], POLICIES)
         if found is None:
             return None
-        arrays, facts = found
-        return Built(dict(zip(facts["names"], arrays["policies"], strict=True)), facts["seconds"], facts["steps"])
+        arrays, metadata = found
+        return Built(
+            dict(zip(metadata["names"], arrays["policies"], strict=True)), metadata["seconds"], metadata["steps"]
+        )
 
     def _policies_path(self, job: Job) -> Path | None:
         method = job.method
@@ -71,7 +73,7 @@ class Store:
     def _scores_path(self, job: Job, built: Built) -> Path | None:
         return self._path("scores", built.policies, job.rollouts, job.seed, _own_software())
 
-    def _path(self, kind: str, *parts: Any) -> Path | None:
+    def _path(self, kind: str, *parts: object) -> Path | None:
         try:
             return self._folder and self._folder / f"{kind}-{digest((STORE_VERSION, self._model, *parts))}.npz"
         except TypeError:  # an option such as a function, whose change could not be noticed
@@ -103,7 +105,7 @@ def _own_software() -> str:
     return digest(([path.read_bytes() for path in files], np.__version__, scipy.__version__))
 
 
-def digest(value: Any) -> str:
+def digest(value: object) -> str:
     """A name for plain data and arrays, by content. Anything else is a `TypeError`.
 
     >>> digest({"a": [1, 2]}) == digest({"a": [1, 2]}), digest({1: 0.5}) == digest({"1": 0.5})
@@ -115,7 +117,7 @@ def digest(value: Any) -> str:
     return summary.hexdigest()[:32]
 
 
-def _pieces(value: Any) -> Iterator[bytes]:
+def _pieces(value: object) -> Iterator[bytes]:
     if isinstance(value, np.ndarray | np.generic) and not value.dtype.hasobject:
         yield from (f"{value.dtype.str}{value.shape}".encode(), value.tobytes())
     elif isinstance(value, list | tuple | Mapping):

@@ -1,4 +1,4 @@
-"""Rows gathered over seeds, and those figures as text."""
+"""Rows gathered over seeds, and those summaries as text."""
 
 import math
 import statistics
@@ -94,4 +94,5 @@ def _modulus(summary: Row, column: str, error: float) -> str:
 
 def _mixing_time(summary: Row) -> str:
     median, least, most = (format_steps(summary[f"mixing_time{end}"]) for end in ("", "_least", "_most"))
-    return "≥ " * (not summary["mixing_time_is_exact"]) + median + f" ({least} to {most})" * (least != most)
+    text = median if least == most else f"{median} ({least} to {most})"
+    return text if summary["mixing_time_is_exact"] else f"≥ {text}"

@@ -3,7 +3,6 @@
 import warnings
 from argparse import ArgumentParser, Namespace
 from contextlib import nullcontext
-from typing import Any
 
 from stablemix.baselines import Method, compare
 from stablemix.baselines.engines import connect
@@ -59,7 +58,7 @@ def run(args: Namespace) -> None:
         raise PlanningError(f"Some jobs failed. The first: {result.failures[0]}")
 
 
-def _methods(args: Namespace) -> list[Any]:
+def _methods(args: Namespace) -> list[object]:
     named = default_methods() if args.methods is None else map(_method, args.methods)
     return [*named, {path: Plan.load(path) for path in args.agent}]
 

@@ -7,6 +7,7 @@ from typing import Any
 import gymnasium as gym
 import numpy as np
 
+from stablemix.arrays import Floats
 from stablemix.errors import ModelError
 from stablemix.parameters import number, numbers
 
@@ -15,7 +16,7 @@ LEAST = 1e-6  # of a quantity that must be positive
 MARGIN = 10.0  # °C that the temperature may stray beyond its two equilibria and the comfort band
 
 
-class ContinuousThermostat(gym.Env[Any, int]):
+class ContinuousThermostat(gym.Env[Floats, int]):
     """An air-conditioned room with a continuous temperature, to be planned on a grid.
 
     The observation is (temperature T in °C, 1 if the compressor is on), and the action u sets the compressor. Over
@@ -78,7 +79,7 @@ class ContinuousThermostat(gym.Env[Any, int]):
         self.action_space = gym.spaces.Discrete(2)  # type: ignore[assignment]
         self.temperature, self.on = math.nan, 0
 
-    def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> tuple[Any, dict[str, Any]]:
+    def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> tuple[Floats, dict[str, Any]]:
         """Start off and anywhere in the comfort band, or in `options["state"]`, an observation."""
         super().reset(seed=seed)
         state = (options or {}).get("state")
@@ -89,7 +90,7 @@ class ContinuousThermostat(gym.Env[Any, int]):
         self.temperature, self.on = float(state[0]), int(state[1] >= 0.5)
         return np.array((self.temperature, self.on)), {}
 
-    def step(self, action: int) -> tuple[Any, float, bool, bool, dict[str, Any]]:
+    def step(self, action: int) -> tuple[Floats, float, bool, bool, dict[str, Any]]:
         if math.isnan(self.temperature):
             raise gym.error.ResetNeeded("Call reset() before step().")
         if action not in (0, 1):

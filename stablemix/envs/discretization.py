@@ -1,14 +1,13 @@
 """`discretize`: sample a simulator on a grid."""
 
 import itertools
-from typing import Any
 
 import gymnasium as gym
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike
 
 from stablemix.arrays import Floats, as_floats
-from stablemix.envs.grid import UNBOUNDED, Angles, Grid, GridModel, SetState
+from stablemix.envs.grid import UNBOUNDED, Action, Angles, Bins, Bounds, Controls, Grid, GridModel, SetState
 from stablemix.envs.simulator import Simulator, box_of, state_setter, trial_observations
 from stablemix.errors import ModelError
 from stablemix.estimation import Tally
@@ -27,14 +26,14 @@ STARTS = 1000
 
 def discretize(
     env: gym.Env,
-    bins: Any,
+    bins: Bins,
     *,
-    bounds: Any = None,
+    bounds: Bounds = None,
     action_bins: int | None = None,
-    actions: Any = None,
+    actions: ArrayLike | None = None,
     samples: int | None = None,
     set_state: SetState | None = None,
-    seed: Any = 0,
+    seed: int | None = 0,
 ) -> GridModel:
     """A sparse model of a continuous environment, from steps that start all over each cell of a grid.
 
@@ -73,12 +72,12 @@ def discretize(
     return GridModel(MDP(P, r, initial=initial, states=grid.centres(), actions=names), grid, controls, env, set_state)
 
 
-def real_actions(controls: NDArray[Any]) -> list[Any]:
+def real_actions(controls: Controls) -> list[Action]:
     """As `step` takes them: an int for a Discrete space, and an array for a Box."""
     return controls.tolist() if controls.ndim == 1 else list(controls.copy())
 
 
-def _controls(space: gym.Space, bins: int | None, given: Any) -> NDArray[Any]:
+def _controls(space: gym.Space, bins: int | None, given: ArrayLike | None) -> Controls:
     """One action in each row."""
     if bins is not None and (given is not None or not isinstance(space, gym.spaces.Box)):
         raise ModelError("action_bins is for a Box of actions, and cannot be combined with actions=.")
@@ -102,7 +101,7 @@ def _check_count(n_actions: int) -> None:
         raise ModelError(f"There are {n_actions:,} actions to try, but there must be from 1 to {MOST_ACTIONS:,}.")
 
 
-def _checked_actions(space: Any, given: Floats) -> NDArray[Any]:
+def _checked_actions(space: gym.spaces.Discrete | gym.spaces.Box, given: Floats) -> Controls:
     given = given[:, None] if given.ndim == 1 and space.shape == (1,) else given
     if given.ndim == 0 or given.shape[1:] != space.shape or not np.isfinite(given).all():
         raise ModelError(f"actions must list finite actions of shape {space.shape}, but its shape is {given.shape}.")
@@ -114,7 +113,7 @@ def _checked_actions(space: Any, given: Floats) -> NDArray[Any]:
     return controls
 
 
-def _sampled(simulator: Simulator, grid: Grid, actions: list[Any], samples: int, rng: np.random.Generator) -> Tally:
+def _sampled(simulator: Simulator, grid: Grid, actions: list[Action], samples: int, rng: np.random.Generator) -> Tally:
     """Every action is tried from the same points, which form a Latin hypercube in their cell."""
     shape, parts = (grid.n_cells, len(actions)), []
     n_batches = min(grid.n_cells, 1 + shape[0] * shape[1] * samples // BATCH)
@@ -129,7 +128,7 @@ def _sampled(simulator: Simulator, grid: Grid, actions: list[Any], samples: int,
     return Tally.joined(parts)
 
 
-def _steps(simulator: Simulator, points: Floats, actions: list[Any]) -> tuple[Floats, Floats]:
+def _steps(simulator: Simulator, points: Floats, actions: list[Action]) -> tuple[Floats, Floats]:
     observations = np.empty((len(points) * len(actions), *box_of(simulator.env).shape))
     rewards = np.empty(len(observations))
     for step, (point, action) in enumerate(itertools.product(points, actions)):

@@ -2,13 +2,13 @@
 
 import itertools
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import asdict, dataclass
 from typing import Any
 
 import gymnasium as gym
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
 
 from stablemix.arrays import Bools, Floats, Ints, as_floats
 from stablemix.errors import ModelError
@@ -17,9 +17,14 @@ from stablemix.parameters import numbers, whole
 
 SetState = Callable[[gym.Env, Floats], object]
 
+Controls = NDArray[np.number]  # one real action in each row
+Action = int | NDArray[np.number]  # as `step` takes it
+Bins = int | range | Sequence[int | range]
+Bounds = Mapping[int, ArrayLike | None] | Sequence[ArrayLike | None] | None
+
 MOST_CELLS = 1_000_000
 UNBOUNDED = 1e30  # some spaces write infinity as the largest float32
-CAVEAT = "These are a grid's figures, and a grid adds noise of its own. measure_mixing gives the real ones."
+CAVEAT = "These are a grid's results, and a grid adds noise of its own. measure_mixing gives the real ones."
 
 
 @dataclass(frozen=True)
@@ -41,7 +46,7 @@ class Angles:
         """The entry of an observation at which each axis starts."""
         return [entry for entry in range(self.size) if entry - 1 not in self.cosines]
 
-    def points(self, observations: Any) -> Floats:
+    def points(self, observations: ArrayLike) -> Floats:
         given = as_floats(observations, "An observation")
         if given.shape[-1:] != (self.size,) or not np.isfinite(given).all():
             raise ModelError(f"An observation must be {self.size} finite numbers, not {observations!r}.")
@@ -66,7 +71,7 @@ class Grid:
     exact: tuple[bool, ...]
 
     @classmethod
-    def over(cls, space: gym.spaces.Box, angles: Angles, bins: Any, bounds: Any) -> "Grid":
+    def over(cls, space: gym.spaces.Box, angles: Angles, bins: Bins, bounds: Bounds) -> "Grid":
         entries = angles.entries
         sizes = list(bins) if isinstance(bins, list | tuple | np.ndarray) else [bins] * len(entries)
         if len(sizes) != len(entries):
@@ -81,15 +86,6 @@ class Grid:
             raise ModelError(f"The grid has {grid.n_cells:,} cells; the limit is {MOST_CELLS:,}.")
         return grid
 
-    @classmethod
-    def from_facts(cls, facts: dict[str, Any]) -> "Grid":
-        """The inverse of `dataclasses.asdict`, through JSON."""
-        angles = Angles(facts["angles"]["size"], tuple(facts["angles"]["cosines"]))
-        grid = cls(angles, *(tuple(facts[name]) for name in ("shape", "low", "high", "exact")))
-        if len(angles.entries) != len(grid.shape) or not (grid.widths > 0).all():
-            raise ValueError("its grid is not valid")
-        return grid
-
     @property
     def n_cells(self) -> int:
         return math.prod(self.shape)
@@ -98,7 +94,7 @@ class Grid:
     def widths(self) -> Floats:
         return np.subtract(self.high, self.low) / self.shape
 
-    def cells(self, observations: Any) -> Ints:
+    def cells(self, observations: ArrayLike) -> Ints:
         """The cell of one observation, or of each in a batch."""
         return self.cells_at(self.angles.points(observations))
 
@@ -106,11 +102,11 @@ class Grid:
         places = ((points - self.low) / self.widths).clip(0, np.subtract(self.shape, 1))
         return np.asarray(np.ravel_multi_index(tuple(np.moveaxis(places.astype(np.intp), -1, 0)), self.shape))
 
-    def outside(self, observations: Any) -> Bools:
+    def outside(self, observations: ArrayLike) -> Bools:
         points = self.angles.points(observations)
         return np.asarray(((points < self.low) | (points > self.high)).any(axis=-1))
 
-    def points(self, cells: Any, offsets: Floats) -> Floats:
+    def points(self, cells: Ints, offsets: Floats) -> Floats:
         """Points within cells. `offsets` run from 0 to 1 across a cell, on each axis."""
         corners = np.stack(np.unravel_index(cells, self.shape), axis=-1)
         return self.low + (corners + np.where(self.exact, 0.5, offsets)) * self.widths
@@ -124,7 +120,7 @@ class Grid:
         return list(itertools.product(*(axis.tolist() for axis in axes)))
 
 
-def _bounds_by_axis(bounds: Any, n_axes: int) -> Mapping[int, Any]:
+def _bounds_by_axis(bounds: Bounds, n_axes: int) -> Mapping[int, ArrayLike | None]:
     if isinstance(bounds, list | tuple | np.ndarray) and len(bounds) == n_axes:
         return dict(enumerate(bounds))
     if bounds is None or (isinstance(bounds, Mapping) and bounds.keys() <= set(range(n_axes))):
@@ -135,7 +131,7 @@ def _bounds_by_axis(bounds: Any, n_axes: int) -> Mapping[int, Any]:
     )
 
 
-def _axis(axis: int, size: Any, ends: Any) -> tuple[int, float, float, bool]:
+def _axis(axis: int, size: object, ends: object) -> tuple[int, float, float, bool]:
     """The axis's number of cells, its two ends, and whether it is exact."""
     if isinstance(size, range) and len(size) > 0 and size.step > 0:
         return len(size), size[0] - size.step / 2, size[-1] + size.step / 2, True
@@ -159,7 +155,7 @@ class GridModel(MDP, origin="grid"):
     """
 
     grid: Grid
-    controls: NDArray[Any]
+    controls: Controls
     env: gym.Env | None
     set_state: SetState | None
 
@@ -167,7 +163,7 @@ class GridModel(MDP, origin="grid"):
         self,
         mdp: MDP,
         grid: Grid,
-        controls: NDArray[Any],
+        controls: Controls,
         env: gym.Env | None = None,
         set_state: SetState | None = None,
     ) -> None:
@@ -175,7 +171,7 @@ class GridModel(MDP, origin="grid"):
             raise ValueError(f"{mdp!r} does not fit {grid.n_cells} cells and {len(controls)} actions")
         vars(self).update(mdp.__getstate__(), caveat=CAVEAT, grid=grid, controls=controls, env=env, set_state=set_state)
 
-    def __reduce__(self) -> tuple[Any, ...]:
+    def __reduce__(self) -> tuple[type, tuple[MDP, Grid, Controls]]:
         return GridModel, (self.replace(), self.grid, self.controls)
 
     def provenance(self) -> dict[str, Any]:
@@ -184,8 +180,20 @@ class GridModel(MDP, origin="grid"):
 
     @classmethod
     def from_provenance(cls, mdp: MDP, provenance: Mapping[str, Any]) -> "GridModel":
-        controls = np.array(provenance["controls"], dtype=provenance["dtype"])
-        return cls(mdp, Grid.from_facts(provenance["grid"]), controls)
+        stored = provenance["grid"]
+        angles = Angles(stored["angles"]["size"], tuple(stored["angles"]["cosines"]))
+        grid = Grid(angles, *(tuple(stored[name]) for name in ("shape", "low", "high", "exact")))
+        if len(angles.entries) != len(grid.shape) or not (grid.widths > 0).all():
+            raise ValueError("its grid is not valid")
+        return cls(mdp, grid, np.array(provenance["controls"], dtype=provenance["dtype"]))
+
+    def rows_of(self, observations: ArrayLike) -> Ints:
+        """A policy's row for one raw observation, or for each in a batch."""
+        return self.grid.cells(observations)
+
+    def actions_of(self, columns: Ints) -> Controls:
+        """The real action that each column of a policy stands for."""
+        return self.controls.take(columns, axis=0)
 
     def holds_observations(self, given: Any) -> bool:
         """Whether `given` is one observation or several, and not a state's position or a law."""

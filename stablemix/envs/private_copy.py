@@ -7,7 +7,7 @@ from typing import Any
 
 import gymnasium as gym
 
-from stablemix.envs.wrappers import is_bystander, layers
+from stablemix.envs.wrappers import is_transparent, layers
 from stablemix.errors import ModelError
 
 SHARED = ("mdp", "spec")  # immutable, and possibly large
@@ -20,17 +20,17 @@ def private_copy(env: gym.Env) -> gym.Env:
     so would lose every later change.
     """
     stack = layers(env)
-    kept = [layer for layer in stack if not (isinstance(layer, gym.Wrapper) and is_bystander(layer))]
-    twins: dict[int, Any] = {id(layer): object.__new__(type(layer)) for layer in kept}
+    kept = [layer for layer in stack if not (isinstance(layer, gym.Wrapper) and is_transparent(layer))]
+    copies: dict[int, Any] = {id(layer): object.__new__(type(layer)) for layer in kept}
     for outer, inner in reversed(list(pairwise(stack))):
-        twins.setdefault(id(outer), twins[id(inner)])
+        copies.setdefault(id(outer), copies[id(inner)])
     for layer in kept:
-        vars(twins[id(layer)]).update({name: _copied(layer, name, twins) for name in vars(layer)})
-    vars(twins[id(env.unwrapped)])["render_mode"] = None
-    return twins[id(env)]
+        vars(copies[id(layer)]).update({name: _copied(layer, name, copies) for name in vars(layer)})
+    vars(copies[id(env.unwrapped)])["render_mode"] = None
+    return copies[id(env)]
 
 
-def _copied(layer: gym.Env, name: str, twins: dict[int, Any]) -> Any:
+def _copied(layer: gym.Env, name: str, copies: dict[int, Any]) -> Any:
     value = vars(layer)[name]
     if name in SHARED:
         return value
@@ -39,7 +39,7 @@ def _copied(layer: gym.Env, name: str, twins: dict[int, Any]) -> Any:
     try:
         if name in ("step", "reset") and not inspect.ismethod(value):
             raise TypeError("it is a function that may act on the original; override the method in a subclass")
-        return copy.deepcopy(value, twins)
+        return copy.deepcopy(value, copies)
     except Exception as error:
         raise ModelError(
             f"Rollouts run on a copy of the environment, but {type(layer).__name__}.{name} cannot be copied: {error}. "

@@ -8,12 +8,12 @@ import gymnasium as gym
 import numpy as np
 import scipy.sparse as sp
 
-from stablemix.arrays import Floats, as_law
+from stablemix.arrays import Floats, as_law, group_sums
 from stablemix.envs.tabular import TabularEnv
 from stablemix.envs.wrappers import (
     Continuing,
     behaves_as,
-    is_bystander,
+    is_transparent,
     layers,
     single_envs,
     space_labels,
@@ -21,10 +21,11 @@ from stablemix.envs.wrappers import (
 )
 from stablemix.errors import ModelError
 from stablemix.mdp import MDP, as_mdp, check_size
+from stablemix.mdp.outcomes import expected_rewards, with_restarts
 
 
 @as_mdp.register(object)
-def read_env(env: Any) -> MDP:
+def read_env(env: object) -> MDP:
     """The model that `env.step` samples. Each wrapper is either accounted for or refused by name."""
     first, *others = single_envs(env)
     mdp = _read_single(first)
@@ -60,7 +61,7 @@ def _read_single(env: gym.Env) -> MDP:
     wrappers = stack[: stack.index(source)][::-1]
     for wrapper in wrappers:
         _check_wrapper(wrapper, source)
-    rewarders = [wrapper for wrapper in wrappers if transforms_reward(wrapper)]
+    reward_wrappers = [wrapper for wrapper in wrappers if transforms_reward(wrapper)]
     if getattr(env.unwrapped, "fickle_passenger", False):
         raise ModelError(
             "With fickle_passenger=True, Taxi's step depends on a hidden flag that is in neither P nor the "
@@ -68,7 +69,9 @@ def _read_single(env: gym.Env) -> MDP:
         )
     mdp = _own_mdp(source)
     if mdp is None and holds_outcome_lists(_own(source, "P")):
-        return read_outcome_lists(source.P, _initial(source), states, actions, partial(_paid, rewarders))
+        return read_outcome_lists(
+            source.P, _own(source, "initial_state_distrib"), states, actions, partial(_wrapped_rewards, reward_wrappers)
+        )
     mdp = mdp or _read_arrays(source, states, actions)
     if mdp.mask.shape != (len(states), len(actions)):
         raise ModelError(
@@ -76,15 +79,15 @@ def _read_single(env: gym.Env) -> MDP:
         )
     if not behaves_as(source, TabularEnv):
         _check_means_suffice(wrappers, source, mdp)
-    if not rewarders:
+    if not reward_wrappers:
         return mdp
     r = np.zeros(mdp.r.shape)
-    r[mdp.mask] = _paid(rewarders, mdp.r[mdp.mask])
+    r[mdp.mask] = _wrapped_rewards(reward_wrappers, mdp.r[mdp.mask])
     return mdp.replace(r=r)
 
 
 def _check_wrapper(wrapper: gym.Env, source: gym.Env) -> None:
-    known = is_bystander(wrapper) or transforms_reward(wrapper) or behaves_as(wrapper, Continuing)
+    known = is_transparent(wrapper) or transforms_reward(wrapper) or behaves_as(wrapper, Continuing)
     same_spaces = (wrapper.observation_space, wrapper.action_space) == (source.observation_space, source.action_space)
     if same_spaces and (known or _own(wrapper, "preserves_model") is True):
         return
@@ -98,10 +101,6 @@ def _check_wrapper(wrapper: gym.Env, source: gym.Env) -> None:
     )
 
 
-def _initial(source: gym.Env) -> Any:
-    return _own(source, "initial_state_distrib")
-
-
 def _read_arrays(source: gym.Env, states: range, actions: range) -> MDP:
     P, r = _own(source, "P"), _own(source, "r")
     if P is None or r is None:
@@ -109,20 +108,24 @@ def _read_arrays(source: gym.Env, states: range, actions: range) -> MDP:
             f"{type(source).__name__} does not state its model: it has no attribute {'P' if P is None else 'r'}. "
             "It needs transitions P of shape (S, A, S) and rewards r of shape (S, A)."
         )
-    by_action = len(states) != len(actions) and (P.shape[0] if hasattr(P, "shape") else _length(P)) == len(actions)
-    layout = "ass" if by_action and len(states) > 1 else "sas"
+    n_matrices = len(P) if isinstance(P, list | tuple) else np.shape(P)[0]
+    layout = "ass" if n_matrices == len(actions) and len(states) not in (1, len(actions)) else "sas"
     mask = _own(source, "mask")
     if np.shape(mask) != (len(states), len(actions)):
         mask = None  # the name may well mean something else
     try:
-        return MDP(P, r, mask=mask, initial=_initial(source), states=states, actions=actions, layout=layout)
+        return MDP(
+            P,
+            r,
+            mask=mask,
+            initial=_own(source, "initial_state_distrib"),
+            states=states,
+            actions=actions,
+            layout=layout,
+        )
     except ModelError as error:
         spaces = f"{len(states)} observations, {len(actions)} actions"
         raise ModelError(f"In {type(source).__name__} ({spaces}): {error}") from error
-
-
-def _length(values: Any) -> int:
-    return len(values) if isinstance(values, list | tuple) else 0
 
 
 def _check_means_suffice(wrappers: list[gym.Env], source: gym.Env, mdp: MDP) -> None:
@@ -135,7 +138,7 @@ def _check_means_suffice(wrappers: list[gym.Env], source: gym.Env, mdp: MDP) -> 
                 f"The P of {type(source).__name__} does not say where episodes end, so the effect of Continuing "
                 "cannot be read. Use MDP.from_env(env.unwrapped).continuing(end_states)."
             )
-        if transforms_reward(wrapper) and not _is_affine(partial(_paid, [wrapper]), probes):
+        if transforms_reward(wrapper) and not _is_affine(partial(_wrapped_rewards, [wrapper]), probes):
             raise ModelError(
                 f"{type(wrapper).__name__} is not linear, and the r of {type(source).__name__} gives only mean "
                 "rewards, so the new means are unknown. Put the change into r itself."
@@ -152,9 +155,9 @@ def _is_affine(function: Callable[[Floats], Floats], probes: Floats) -> bool:
     return bool(np.isfinite(values).all() and np.allclose(values, line, rtol=1e-6, atol=1e-9 * np.abs(values).max()))
 
 
-def _paid(rewarders: list[Any], rewards: Floats) -> Floats:
+def _wrapped_rewards(reward_wrappers: list[Any], rewards: Floats) -> Floats:
     """The rewards after the wrappers' functions, innermost first."""
-    for wrapper in rewarders:
+    for wrapper in reward_wrappers:
         distinct, places = np.unique(rewards, return_inverse=True)
         paid, again = ([float(wrapper.reward(value)) for value in distinct.tolist()] for _ in range(2))
         if not (np.isfinite(paid).all() and paid == again):
@@ -163,7 +166,7 @@ def _paid(rewarders: list[Any], rewards: Floats) -> Floats:
     return rewards
 
 
-def holds_outcome_lists(P: Any) -> bool:
+def holds_outcome_lists(P: object) -> bool:
     """Whether P is nested like toy-text's, in dicts or lists, rather than an array of probabilities."""
     if isinstance(P, Mapping):
         return True
@@ -173,7 +176,7 @@ def holds_outcome_lists(P: Any) -> bool:
         return False
 
 
-def read_outcome_lists(P: Any, initial: Any, states: range, actions: range, pay: Callable[[Floats], Floats]) -> MDP:
+def read_outcome_lists(P: Any, initial: object, states: range, actions: range, pay: Callable[[Floats], Floats]) -> MDP:
     """The continuing task in which an outcome that ends the episode leads to `initial` instead.
 
     `pay` maps the outcomes' rewards before they are averaged, since the mean of f(r) is not f of the mean.
@@ -187,12 +190,8 @@ def read_outcome_lists(P: Any, initial: Any, states: range, actions: range, pay:
         if initial is None:
             raise ModelError("Episodes end in P, but the environment has no initial_state_distrib to restart from.")
         restart = as_law(initial, len(states), "initial_state_distrib")
-        ending = np.bincount(pair[ends], probability[ends], shape[0])
-        check_size(len(states), len(actions), int(np.count_nonzero(ending)) * int(np.count_nonzero(restart)))
-        moves = moves + sp.csr_array(ending[:, None]) @ sp.csr_array(restart[None])
-    mass = np.bincount(pair, probability, shape[0])
-    r = np.bincount(pair, probability * pay(reward), shape[0]) / np.where(mass > 0, mass, 1)
-    r = r.reshape(len(states), len(actions))
+        moves = with_restarts(moves, group_sums(pair[ends], probability[ends], shape[0]), restart)
+    r = expected_rewards(pair, probability, pay(reward), shape[0]).reshape(len(states), len(actions))
     return MDP(moves, r, initial=initial, states=states, actions=actions, reachable_only=initial is not None)
 
 

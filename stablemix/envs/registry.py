@@ -23,7 +23,7 @@ class Listing:
     """A registered environment: its id, and what its parameters are passed to."""
 
     id: str
-    build: Callable[..., Any]
+    build: Callable[..., MDP | gym.Env]
 
     @property
     def summary(self) -> str:
@@ -31,7 +31,7 @@ class Listing:
         return (inspect.getdoc(self.build) or "").partition("\n")[0]
 
     @property
-    def parameters(self) -> dict[str, Any]:
+    def parameters(self) -> dict[str, object]:
         """The keyword arguments of `gymnasium.make`, with their defaults."""
         parameters = inspect.signature(self.build).parameters
         return {name: parameter.default for name, parameter in parameters.items() if name != "render_mode"}
@@ -62,14 +62,14 @@ FAMILIES = (
 REGISTERED = (*FAMILIES, Listing(CONTINUOUS_THERMOSTAT, ContinuousThermostat))
 
 
-def _built(family_id: str, given: dict[str, Any]) -> tuple[MDP, Draw | None]:
+def _built(family_id: str, given: dict[str, object]) -> tuple[MDP, Draw | None]:
     family = next(family for family in FAMILIES if family.id == family_id)
     if unknown := given.keys() - family.parameters.keys():
         raise ModelError(f"{family.id} has no parameter {min(unknown)!r}. It has {', '.join(family.parameters)}.")
     return family.build(**given), None if family.draw is None else partial(family.draw, family.parameters | given)
 
 
-def make_env(family: str, render_mode: str | None = None, **parameters: Any) -> TabularEnv:
+def make_env(family: str, render_mode: str | None = None, **parameters: object) -> TabularEnv:
     """The entry point of `gymnasium.make`."""
     mdp, draw = _built(family, parameters)
     return TabularEnv(mdp, render_mode, draw)
@@ -79,7 +79,11 @@ make_env.metadata = TabularEnv.metadata  # type: ignore[attr-defined]  # where G
 
 
 def make_vector_env(
-    family: str, num_envs: int, max_episode_steps: int | None = None, render_mode: str | None = None, **parameters: Any
+    family: str,
+    num_envs: int,
+    max_episode_steps: int | None = None,
+    render_mode: str | None = None,
+    **parameters: object,
 ) -> TabularVectorEnv:
     """The entry point of `gymnasium.make_vec`."""
     mdp, draw = _built(family, parameters)

@@ -1,14 +1,14 @@
 """A continuous environment that can be put into any state."""
 
 from contextlib import suppress
-from typing import Any
 
 import gymnasium as gym
 import numpy as np
 
 from stablemix.arrays import Floats
-from stablemix.envs.grid import Angles, SetState
+from stablemix.envs.grid import Action, Angles, SetState
 from stablemix.envs.private_copy import private_copy
+from stablemix.envs.wrappers import Continuing
 from stablemix.errors import ModelError
 
 TRIAL_RUNS, TRIAL_STEPS = 4, 5
@@ -18,19 +18,20 @@ class Simulator:
     """A private copy of an environment, with no time limit, that restarts in the step that ends an episode."""
 
     def __init__(self, env: gym.Env, set_state: SetState, rng: np.random.Generator) -> None:
-        self.env, self._set_state = private_copy(env), set_state
+        self.env: gym.Env = Continuing(private_copy(env))
+        self._set_state = set_state
         self._bare = self.env.unwrapped
         self.env.reset(seed=int(rng.integers(2**32)))
 
     def put(self, point: Floats) -> None:
         self._set_state(self._bare, point.copy())
 
-    def step(self, action: Any) -> tuple[Any, float]:
-        observation, reward, terminated, _, _ = self.env.step(action)
-        return self.env.reset()[0] if terminated else observation, float(reward)
+    def step(self, action: Action) -> tuple[Floats, float]:
+        observation, reward, *_ = self.env.step(action)
+        return observation, float(reward)
 
 
-def box_of(env: Any) -> gym.spaces.Box:
+def box_of(env: object) -> gym.spaces.Box:
     if not isinstance(env, gym.Env):
         raise ModelError(f"A grid is laid over a single Gymnasium environment, not {type(env).__name__}.")
     space = env.observation_space
@@ -40,7 +41,7 @@ def box_of(env: Any) -> gym.spaces.Box:
     return space
 
 
-def trial_observations(env: gym.Env, actions: list[Any]) -> Floats:
+def trial_observations(env: gym.Env, actions: list[Action]) -> Floats:
     """A few observations that really occur."""
     rng, seen = np.random.default_rng(0), []
     for _ in range(TRIAL_RUNS):
@@ -49,7 +50,7 @@ def trial_observations(env: gym.Env, actions: list[Any]) -> Floats:
     return np.array(seen, dtype=float)
 
 
-def state_setter(env: gym.Env, angles: Angles, actions: list[Any], given: SetState | None = None) -> SetState:
+def state_setter(env: gym.Env, angles: Angles, actions: list[Action], given: SetState | None = None) -> SetState:
     """`given`, or else the first usual way to set a state, once a trial has shown that it works."""
     elsewhere = angles.points(trial_observations(env, actions))
     if given is not None:
@@ -69,15 +70,15 @@ def state_setter(env: gym.Env, angles: Angles, actions: list[Any], given: SetSta
     )
 
 
-def _by_reset(env: Any, point: Floats) -> None:
+def _by_reset(env: gym.Env, point: Floats) -> None:
     env.reset(options={"state": point})
 
 
-def _by_attribute(env: Any, point: Floats) -> None:
-    env.state = point
+def _by_attribute(env: gym.Env, point: Floats) -> None:
+    env.set_wrapper_attr("state", point)
 
 
-def _works(env: gym.Env, set_state: SetState, angles: Angles, action: Any, elsewhere: Floats) -> bool:
+def _works(env: gym.Env, set_state: SetState, angles: Angles, action: Action, elsewhere: Floats) -> bool:
     """With the noise held fixed, going elsewhere must change the next step, and coming back must restore it.
 
     Noise from outside `np_random` cannot be held fixed. The test then allows for as much as it is seen to vary, and
@@ -85,12 +86,12 @@ def _works(env: gym.Env, set_state: SetState, angles: Angles, action: Any, elsew
     """
 
     def outcome(*points: Floats) -> Floats:
-        twin = Simulator(env, set_state, np.random.default_rng(0))
-        twin.step(action)
+        simulator = Simulator(env, set_state, np.random.default_rng(0))
+        simulator.step(action)
         for point in points:
-            twin.put(point)
-        twin.env.unwrapped.np_random = np.random.default_rng(1)
-        return np.r_[twin.step(action)]
+            simulator.put(point)
+        simulator.env.unwrapped.np_random = np.random.default_rng(1)
+        return np.r_[simulator.step(action)]
 
     here = angles.points(Simulator(env, set_state, np.random.default_rng(0)).step(action)[0])
     real = np.array([outcome() for _ in range(6)])

@@ -14,6 +14,7 @@ import numpy as np
 import scipy.sparse as sp
 from gymnasium.vector import AutoresetMode, VectorEnv
 from gymnasium.vector.utils import batch_space
+from numpy.typing import ArrayLike
 
 from stablemix.arrays import Bools, Floats, Ints, as_floats, read_only
 from stablemix.envs.sampling import AliasSampler, CachedRows
@@ -31,7 +32,7 @@ def effective_pairs(mdp: MDP) -> Ints:
     return taken + mdp.n_actions * np.arange(mdp.n_states)[:, None]
 
 
-def effective_policy(mdp: MDP, policy: Any) -> Floats:
+def effective_policy(mdp: MDP, policy: ArrayLike) -> Floats:
     """The policy that is in fact followed when `policy`, which may ignore the mask, acts in `TabularEnv(mdp)`."""
     table = as_floats(policy, "The policy")
     if table.shape != mdp.mask.shape:
@@ -71,7 +72,7 @@ class ExposedModel:
         """(S, A), read-only: what `step` pays."""
         return read_only(self.mdp.r.take(self._pairs).reshape(self.mdp.r.shape))
 
-    def _position(self, state: Any) -> int:
+    def _position(self, state: object) -> int:
         """An integer is an observation, and anything else a state's label."""
         if not isinstance(state, int | np.integer):
             return self.mdp.state_index(state)
@@ -194,7 +195,7 @@ class TabularVectorEnv(ExposedModel, VectorEnv):
         self._elapsed = 0
         return self._observed()
 
-    def step(self, actions: Any) -> tuple[Ints, Floats, Bools, Bools, dict[str, Any]]:
+    def step(self, actions: ArrayLike) -> tuple[Ints, Floats, Bools, Bools, dict[str, Any]]:
         if self._elapsed == self.max_episode_steps:
             rewards = np.zeros(self.num_envs)
             observations, info = self.reset()
@@ -208,7 +209,7 @@ class TabularVectorEnv(ExposedModel, VectorEnv):
         truncated = np.full(self.num_envs, self._elapsed == self.max_episode_steps)
         return observations, rewards, np.zeros(self.num_envs, dtype=bool), truncated, info
 
-    def follow(self, policy: Any, steps: int) -> Iterator[Ints]:
+    def follow(self, policy: ArrayLike, steps: int) -> Iterator[Ints]:
         """Follow a policy table, and yield the observations after each step. These steps bypass the time limit.
 
         One draw from the policy's chain stands for the action and its outcome, so this is faster than `step`.
@@ -229,7 +230,7 @@ class TabularVectorEnv(ExposedModel, VectorEnv):
         masks = self._masks.take(self.states, axis=0)
         return self.states.copy(), {"action_mask": masks, "_action_mask": np.ones(self.num_envs, dtype=bool)}
 
-    def _one_each(self, given: Any, count: int, name: str) -> Ints:
+    def _one_each(self, given: ArrayLike, count: int, name: str) -> Ints:
         values = np.asarray(given)
         if values.shape != (self.num_envs,) or values.dtype.kind not in "iub":
             raise ModelError(

@@ -10,7 +10,7 @@ from stablemix.envs.tabular import TabularEnv, TabularVectorEnv
 from stablemix.errors import ModelError
 
 # Wrappers that only check, record or truncate. They are named, so that none of their packages has to be imported.
-BYSTANDERS = {
+TRANSPARENT = {
     "gymnasium": {
         "Wrapper",
         "TimeLimit",
@@ -55,7 +55,7 @@ def layers(env: gym.Env) -> list[gym.Env]:
     return [env, *layers(env.env)] if isinstance(env, gym.Wrapper) else [env]
 
 
-def behaves_as(layer: Any, kind: type) -> bool:
+def behaves_as(layer: object, kind: type) -> bool:
     """Whether `layer` is a `kind` whose behaviour no subclass or patch has changed."""
     methods = [name for name in ("step", "reset", "reward") if hasattr(kind, name)]
     return isinstance(layer, kind) and all(
@@ -63,9 +63,9 @@ def behaves_as(layer: Any, kind: type) -> bool:
     )
 
 
-def is_bystander(wrapper: Any) -> bool:
+def is_transparent(wrapper: object) -> bool:
     """Whether a wrapper is known to leave observations, actions, rewards and dynamics alone."""
-    known = (kind for kind in type(wrapper).__mro__ if kind.__name__ in BYSTANDERS.get(_package(kind), ()))
+    known = (kind for kind in type(wrapper).__mro__ if kind.__name__ in TRANSPARENT.get(_package(kind), ()))
     return any(behaves_as(wrapper, kind) for kind in known)
 
 
@@ -83,7 +83,7 @@ def single_envs(env: Any) -> list[gym.Env]:
     if isinstance(env, gym.Env):
         return [env]
     if isinstance(env, VectorWrapper):
-        if not is_bystander(env):
+        if not is_transparent(env):
             raise ModelError(
                 f"The vector wrapper {type(env).__name__} may change the model in a way that cannot be read. "
                 "Pass a single environment."
@@ -105,9 +105,10 @@ def space_labels(env: gym.Env) -> tuple[range, range]:
     for kind, space in (("observation", "observation_space"), ("action", "action_space")):
         values = getattr(env, space, None)
         if not isinstance(values, gym.spaces.Discrete):
+            advice = " Lay a grid over it with discretize(env, bins)." if isinstance(values, gym.spaces.Box) else ""
             raise ModelError(
                 f"{type(env).__name__} has no finite model: its {kind} space is {values}, where Discrete is needed."
-                + " Lay a grid over it with discretize(env, bins)." * isinstance(values, gym.spaces.Box)
+                + advice
             )
         labels.append(range(int(values.start), int(values.start + values.n)))
     return labels[0], labels[1]

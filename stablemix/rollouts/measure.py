@@ -1,7 +1,6 @@
 """Roll a policy out, and set its measured mixing beside the model's prediction."""
 
 from collections.abc import Iterable, Iterator
-from typing import Any
 
 import gymnasium as gym
 import numpy as np
@@ -10,7 +9,7 @@ from stablemix.arrays import Floats, Ints
 from stablemix.envs.grid import GridModel, SetState
 from stablemix.envs.reading import model_layer
 from stablemix.envs.tabular import TabularEnv
-from stablemix.envs.wrappers import behaves_as, is_bystander, layers, single_envs, transforms_reward
+from stablemix.envs.wrappers import behaves_as, is_transparent, layers, single_envs, transforms_reward
 from stablemix.errors import ModelError
 from stablemix.evaluation import Evaluation, analysed_law, evaluate
 from stablemix.mdp import MDP, as_mdp
@@ -33,13 +32,13 @@ MOST_DEFAULT_STEPS = {"step": 1000, "vector": 10_000, "cohort": 10_000}
 
 
 def measure_mixing(
-    env: Any,
-    agent: Any,
+    env: object,
+    agent: object,
     *,
     rollouts: int = 10_000,
     steps: int | None = None,
-    start: Any = None,
-    seed: Any = None,
+    start: object = None,
+    seed: int | np.random.Generator | None = None,
     cohort: bool = False,
     parts: int | None = None,
     set_state: SetState | None = None,
@@ -72,15 +71,15 @@ def measure_mixing(
         return measure_on_grid(fleet, evaluation, origin, rollouts, steps, parts)
     if parts is not None or set_state is not None:
         raise ModelError("parts and set_state are for rollouts in a continuous environment.")
-    foreign = None if cohort else _foreign(env)
+    stepped = None if cohort else _stepped_env(env)
     agreement, start_set = None, True
-    if foreign is None:
+    if stepped is None:
         method = "cohort" if cohort or rollouts > MOST_VECTOR_ROLLOUTS else "vector"
         steps = steps or _default_steps(evaluation, law, rollouts, method)
         draw = cohort_histograms if method == "cohort" else vector_histograms
         histograms = _with_progress(draw(mdp, evaluation.policy, law, rollouts, steps, rng), steps)
     else:
-        method, stepper = "step", Stepper(foreign, evaluation.policy, rng)
+        method, stepper = "step", Stepper(stepped, evaluation.policy, rng)
         likely = stepper.likely_start(law)
         steps = steps or _default_steps(evaluation, likely, rollouts, method)
         _check_work(rollouts, steps)
@@ -101,9 +100,9 @@ def measure_mixing(
     )
 
 
-def _model_and_simulator(env: Any, agent: Any) -> tuple[MDP, gym.Env | None]:
+def _model_and_simulator(env: object, agent: object) -> tuple[MDP, gym.Env | None]:
     """The model, and the continuous environment that it is a grid of, if there is one."""
-    if not isinstance(getattr(env, "observation_space", None), gym.spaces.Box):
+    if not isinstance(env, gym.Env) or not isinstance(env.observation_space, gym.spaces.Box):
         return as_mdp(env), env.env if isinstance(env, GridModel) else None
     model = getattr(getattr(agent, "plan", agent), "mdp", None)
     if not isinstance(model, GridModel):
@@ -114,17 +113,17 @@ def _model_and_simulator(env: Any, agent: Any) -> tuple[MDP, gym.Env | None]:
     return model, env
 
 
-def _foreign(env: Any) -> gym.Env | None:
+def _stepped_env(env: object) -> gym.Env | None:
     """The environment to step one move at a time, or None if the native vector environment moves just as it does."""
     if isinstance(env, MDP):
         return None
     single = single_envs(env)[0]
     *wrappers, bare = layers(single)
-    watching = all(is_bystander(wrapper) or transforms_reward(wrapper) for wrapper in wrappers)
-    return None if watching and behaves_as(bare, TabularEnv) and model_layer(single) is bare else single
+    transparent = all(is_transparent(wrapper) or transforms_reward(wrapper) for wrapper in wrappers)
+    return None if transparent and behaves_as(bare, TabularEnv) and model_layer(single) is bare else single
 
 
-def _start(evaluation: Evaluation, start: Any) -> tuple[Floats, str]:
+def _start(evaluation: Evaluation, start: object) -> tuple[Floats, str]:
     """The law of the first state, and its name."""
     mdp = evaluation.mdp
     if start is None:

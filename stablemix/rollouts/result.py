@@ -1,14 +1,19 @@
 """What `measure_mixing` returns."""
 
+import textwrap
 from dataclasses import asdict, dataclass, fields
-from typing import Any, ClassVar
+from typing import TYPE_CHECKING, ClassVar
 
 import numpy as np
 
 from stablemix.arrays import Floats
 from stablemix.formatting import format_slem, format_table
+from stablemix.plots.decay import Curve, plot_decay
 from stablemix.rollouts.agreement import Agreement
-from stablemix.rollouts.statistics import CLEARANCE, FEWEST_FITTED, Decay, fitted_rate
+from stablemix.rollouts.statistics import CLEARANCE, FEWEST_FITTED, Decay, fitted_rate, log_line
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
 
 ASYMPTOTIC = 0.05  # a rate within this share of the gap of the SLEM counts as showing it
 METHODS = {
@@ -98,19 +103,33 @@ class Measurement(Decay):
             lines.append(f"  step against P  no disagreement in {self.agreement.transitions:,} transitions")
         return "\n".join(lines + self.notes)
 
-    def to_dict(self) -> dict[str, Any]:
+    def to_dict(self) -> dict[str, object]:
         """Everything, in types that JSON holds. What is unknown or infinite is None."""
         names = [field.name for field in fields(self)] + ["steps", "exact_rate", "notes"]
         return {name: _plain(getattr(self, name)) for name in names}
 
-    def plot(self, ax: Any = None) -> Any:
+    def plot(self, ax: "Axes | None" = None) -> "Axes":
         """Draw the measured and the exact decay on a log scale, and return the axes."""
-        from stablemix.plots.decay import plot_decay
+        curves = [Curve("measured", self.CURVES[0], self.tv), Curve("exact", self.CURVES[1], self.exact)]
+        title = textwrap.shorten(f"{self.rollouts:,} rollouts from {self.start}", 80)
+        if self.agreement and not self.agreement.agrees:
+            title += "\nThe environment's step disagrees with its P"
+        bottom = (self.floor or 1 / self.rollouts) / 5
+        return plot_decay(curves + self._slopes(), self.band, self.floor, bottom, title, ax)
 
-        return plot_decay(self, ax)
+    def _slopes(self) -> list[Curve]:
+        slem = f"predicted SLEM {format_slem(self.slem, self.slem_error)}"
+        if not (self.window and self.rate_interval):
+            return [Curve("remark", f"rate not resolved; {slem}", np.empty(0))]
+        (first, last), (low, high) = self.window, self.rate_interval
+        line = np.exp(np.polyval(log_line(self.tv, self.window), np.arange(first, last + 1)))
+        return [
+            Curve("fit", f"fitted rate {self.rate:.4f} ({low:.4f} to {high:.4f})", line, first),
+            Curve("slem", slem, line[0] * self.slem ** np.arange(self.steps + 1 - first), first),
+        ]
 
 
-def _plain(value: Any) -> Any:
+def _plain(value: object) -> object:
     if isinstance(value, Agreement):
         return asdict(value) | {"agrees": value.agrees}
     if isinstance(value, np.ndarray | tuple):
@@ -180,7 +199,7 @@ class GridMeasurement(Measurement):
         head = f"{self.rollouts:,} rollouts of {self.steps:,} steps from {self.start}, counted in {self.parts} parts."
         return "\n".join([head, format_table(["", *self.CURVES], rows), *self.notes])
 
-    def to_dict(self) -> dict[str, Any]:
+    def to_dict(self) -> dict[str, object]:
         return super().to_dict() | {"mixing_time": self.mixing_time, "grid_mixing_time": self.grid_mixing_time}
 
 

@@ -1,11 +1,11 @@
 """From histograms of rollouts to the decay of total variation (TV). Nothing here knows a model or an eigenvalue."""
 
 import math
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from stablemix.arrays import Floats, Ints, as_law
 from stablemix.errors import ModelError
@@ -38,7 +38,7 @@ class Decay:
     rate_interval: tuple[float, float] | None
 
 
-def tv_distance(weights: Any, reference: Floats) -> Floats:
+def tv_distance(weights: Floats | Ints, reference: Floats) -> Floats:
     """TV = ½ Σₛ |p(s) - η(s)|, where p is `weights` scaled to sum to 1 along the last axis.
 
     >>> float(tv_distance(np.array([3, 1]), np.array([0.5, 0.5])))
@@ -98,7 +98,9 @@ def jackknife_interval(tv: Floats, left_out: Floats, window: tuple[int, int]) ->
     return float(low), float(high)
 
 
-def measure_decay(histograms: Iterable[Any], reference: Any, reference_error: float = 0.0) -> Decay:
+def measure_decay(
+    histograms: Iterable[ArrayLike], reference: Floats | Sequence[float], reference_error: float = 0.0
+) -> Decay:
     """The decay towards `reference`, from one histogram for each step from t = 0.
 
     A histogram is S counts, or (G, S) counts for G independent groups of rollouts of about equal size, the same
@@ -124,7 +126,7 @@ def measure_decay(histograms: Iterable[Any], reference: Any, reference_error: fl
     return Decay(rollouts, tv, tv_band(tv, floor, rollouts, reference_error), floor, window, rate, interval)
 
 
-def _as_groups(histogram: Any, n_states: int, step: int) -> Ints:
+def _as_groups(histogram: ArrayLike, n_states: int, step: int) -> Ints:
     groups = np.atleast_2d(histogram)
     if groups.ndim != 2 or groups.shape[1] != n_states:
         raise ModelError(f"The histogram of step {step} has shape {np.shape(histogram)}, for {n_states} states.")

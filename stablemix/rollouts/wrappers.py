@@ -5,6 +5,7 @@ from typing import Any
 import gymnasium as gym
 import numpy as np
 from gymnasium.vector import AutoresetMode, VectorEnv, VectorWrapper
+from numpy.typing import ArrayLike
 
 from stablemix.arrays import Ints
 from stablemix.errors import ModelError
@@ -20,7 +21,7 @@ class _Tally:
         self.space, self.steps = space, whole("steps", steps, 0)
         self.counts = np.zeros((1, int(space.n)), dtype=np.int64)
 
-    def add(self, ages: Any, observations: Any) -> None:
+    def add(self, ages: ArrayLike, observations: ArrayLike) -> None:
         ages, states = np.atleast_1d(ages), np.atleast_1d(observations).astype(int) - self.space.start
         if ((states < 0) | (states >= self.space.n)).any():
             raise ModelError(f"An observation in {observations!r} lies outside the space {self.space}.")

@@ -4,12 +4,13 @@ from typing import Any
 
 import numpy as np
 import scipy.sparse as sp
+from numpy.typing import ArrayLike
 
 from stablemix.arrays import Floats
 from stablemix.mdp import MDP
 
 
-def from_outcomes(following: Any, probability: Any, r: Any, **options: Any) -> MDP:
+def from_outcomes(following: ArrayLike, probability: Floats | list, r: ArrayLike, **options: Any) -> MDP:
     """The model in which outcome k of (s, a) leads to `following[s, a, k]` with `probability[s, a, k]`.
 
     Both broadcast to (S, A, K), where `r` is (S, A). Outcomes that lead to the same state add up.
@@ -21,7 +22,7 @@ def from_outcomes(following: Any, probability: Any, r: Any, **options: Any) -> M
     return MDP(sp.csr_array((*entries, first), shape=(n_states * n_actions, n_states), dtype=float), r, **options)
 
 
-def side_by_side(*columns: Any) -> Any:
+def side_by_side(*columns: ArrayLike) -> np.ndarray:
     """Arrays and scalars, broadcast and stacked along a new last axis."""
     return np.stack(np.broadcast_arrays(*columns), axis=-1)
 
