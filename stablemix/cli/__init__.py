@@ -4,10 +4,17 @@ import argparse
 import sys
 from collections.abc import Sequence
 
-from stablemix.cli import compare, envs, frontier, measure, plan
+from stablemix.cli import compare, envs, frontier, measure, plan, recover
 from stablemix.errors import ModelError, PlanningError
 
-COMMANDS = {"plan": plan, "frontier": frontier, "measure": measure, "compare": compare, "envs": envs}
+COMMANDS = {
+    "plan": plan,
+    "frontier": frontier,
+    "recover": recover,
+    "measure": measure,
+    "compare": compare,
+    "envs": envs,
+}
 
 
 def main(argv: Sequence[str] | None = None) -> int:
