@@ -10,8 +10,8 @@ from stablemix import Comparison, evaluate
 from stablemix.baselines.learners import LEARNERS
 from stablemix.baselines.summary import Row, mean_interval, name_of
 from stablemix.formatting import format_slem, format_steps
-from stablemix.planning import claims
 from stablemix.planning.stable_lp import DEFAULT_CAP
+from stablemix.planning.surrogate import claims
 
 Results = dict[str, Comparison]
 

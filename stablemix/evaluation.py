@@ -1,12 +1,14 @@
-"""The exact long-run figures of a policy."""
+"""The exact long-run values of a policy."""
 
 import math
-from collections.abc import Iterator
-from functools import cached_property
+from collections.abc import Hashable, Iterator, Mapping
+from dataclasses import dataclass
+from functools import cached_property, singledispatch
 from itertools import islice
-from typing import Any
+from typing import TYPE_CHECKING, TypeAlias, cast
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from stablemix.arrays import Floats, read_only
 from stablemix.chains import AtLeast, Chain
@@ -14,25 +16,38 @@ from stablemix.chains.mixing import evolve
 from stablemix.errors import ModelError
 from stablemix.formatting import format_slem, format_steps
 from stablemix.mdp import MDP, as_mdp
-from stablemix.quantities import as_quantity
+from stablemix.quantities import Quantity, as_quantity
+
+if TYPE_CHECKING:
+    import gymnasium as gym
+
+Model: TypeAlias = "MDP | gym.Env | gym.vector.VectorEnv"
+Law: TypeAlias = Hashable | Mapping[Hashable, float] | ArrayLike  # one state's label, or probabilities
 
 
+@dataclass(frozen=True, eq=False, repr=False)
 class Evaluation:
-    """A policy's figures, each computed from the policy itself on first use.
+    """A policy's long-run values, each computed from the policy itself on first use.
 
     Arrays have a row for every state of the model. States that an episodic task can never reach are left out of
     the analysis: they have no mass, and the gain of a restart. A `start` is a state's label or a law.
     """
 
-    def __init__(self, mdp: MDP, policy: Floats, chain: Chain | None = None) -> None:
-        self.mdp, self.policy = mdp, read_only(policy)
-        # The induced chain M = ΠP on the analysed states. It holds the figures that have been computed.
-        self.chain = chain or Chain(mdp.core.chain(policy[mdp.analysed]), mdp.core.initial)
+    mdp: MDP
+    policy: Floats
+
+    def __post_init__(self) -> None:
+        vars(self)["policy"] = read_only(self.mdp.as_policy(self.policy))
+
+    @cached_property
+    def chain(self) -> Chain:
+        """The induced chain M = ΠP on the analysed states. It holds the values that have been computed."""
+        return Chain(self.mdp.core.chain(self.policy[self.mdp.analysed]), self.mdp.core.initial)
 
     @cached_property
     def core(self) -> "Evaluation":
         """The same policy on the analysed states alone."""
-        return Evaluation(self.mdp.core, self.policy[self.mdp.analysed], self.chain)
+        return self._sharing_chain(self.mdp.core, self.policy[self.mdp.analysed])
 
     def on(self, mdp: MDP) -> "Evaluation":
         """The same policy on a model whose core this one is. The other states take their first available action."""
@@ -40,7 +55,12 @@ class Evaluation:
             return self
         policy = (mdp.mask & (mdp.mask.cumsum(axis=1) == 1)).astype(float)
         policy[mdp.analysed] = self.policy
-        return Evaluation(mdp, policy, self.chain)
+        return self._sharing_chain(mdp, policy)
+
+    def _sharing_chain(self, mdp: MDP, policy: Floats) -> "Evaluation":
+        other = Evaluation(mdp, policy)
+        vars(other)["chain"] = self.chain
+        return other
 
     @cached_property
     def gain_by_state(self) -> Floats:
@@ -86,43 +106,43 @@ class Evaluation:
         """σ₂ ≥ SLEM, with TVₜ(s) ≤ σ₂ᵗ / (2√η(s)) at every step. It is 1 if some state is transient."""
         return self.chain.bound
 
-    def mixing_time(self, epsilon: float = 0.25, start: Any = None, *, exact: bool = False) -> int | float:
+    def mixing_time(self, epsilon: float = 0.25, start: Law = None, *, exact: bool = False) -> int | float:
         """The first step at which every start, or the given one, is within `epsilon` of η in total variation.
 
         It is infinite if that never happens. On a large model it may be an `AtLeast`, unless `exact` is true.
         """
         return self.chain.mixing_time(epsilon, self._start(start), exact)
 
-    def worst_start(self) -> Any:
+    def worst_start(self) -> Hashable:
         """The label of the state that is slowest to mix."""
         chain = self.chain
         slowest = chain.worst().start if chain.converges else chain.stationary.argmin()
         return self.mdp.states[self.mdp.analysed[slowest]]
 
-    def tv_curve(self, steps: int, start: Any = None) -> Floats:
+    def tv_curve(self, steps: int, start: Law = None) -> Floats:
         """The total variation from η at t = 0, ..., steps: from `start`, or else the worst at each step."""
         return self.chain.tv_curve(steps, self._start(start))
 
-    def limit(self, start: Any) -> Floats:
+    def limit(self, start: Law) -> Floats:
         """The long-run law from a start. It is `stationary`, unless there are several recurrent classes."""
         return self._on_all_states(self.chain.limit(self._start(start)))
 
-    def laws(self, steps: int, start: Any) -> Iterator[Floats]:
+    def laws(self, steps: int, start: Law) -> Iterator[Floats]:
         """The law of the state at t = 0, ..., steps."""
         first = analysed_law(self.mdp, start)
         return map(self._on_all_states, islice(evolve(self.chain.forward, first), steps + 1))
 
-    def response(self, steps: int, start: Any, quantity: Any = None) -> Floats:
+    def response(self, steps: int, start: Law, quantity: Quantity = None) -> Floats:
         """A fleet's mean reward, or mean `quantity`, at t = 0, ..., steps after it is put in `start`."""
         table = self.mdp.r if quantity is None else as_quantity(self.mdp, quantity, "The quantity")
         per_state = (self.policy * table).sum(axis=1)
         return np.array([law @ per_state for law in self.laws(steps, start)])
 
-    def to_dict(self) -> dict[str, Any]:
-        """The headline figures, fit for JSON: an infinite mixing time is None."""
+    def to_dict(self) -> dict[str, object]:
+        """The headline values, fit for JSON: an infinite mixing time is None."""
         return self.headline()
 
-    def headline(self, epsilon: float = 0.25, start: Any = None) -> dict[str, Any]:
+    def headline(self, epsilon: float = 0.25, start: Law = None) -> dict[str, object]:
         steps = self.mixing_time(epsilon, start)
         return {
             "gain": self.gain,
@@ -142,7 +162,7 @@ class Evaluation:
     def __repr__(self) -> str:
         return f"<{type(self).__name__} with gain {self.gain:.7g} on {self.mdp!r}>"
 
-    def _start(self, start: Any) -> Floats | None:
+    def _start(self, start: Law) -> Floats | None:
         return None if start is None else analysed_law(self.mdp, start)
 
     def _on_all_states(self, values: Floats, fill: float = 0.0) -> Floats:
@@ -151,7 +171,7 @@ class Evaluation:
         return spread
 
 
-def analysed_law(mdp: MDP, given: Any, name: str = "start") -> Floats:
+def analysed_law(mdp: MDP, given: Law, name: str = "start") -> Floats:
     """A state or a law of the model, as a law on its analysed states."""
     law = mdp.law(given, name)
     outside = np.setdiff1d(np.flatnonzero(law), mdp.analysed)
@@ -160,7 +180,29 @@ def analysed_law(mdp: MDP, given: Any, name: str = "start") -> Floats:
     return law[mdp.analysed]
 
 
-def evaluate(model: Any, policy: Any) -> Evaluation:
-    """The exact figures of a policy: an (S, A) table, one action position per state, or an agent or a plan."""
+@singledispatch
+def policy_of_agent(agent: object, model: Model) -> ArrayLike:
+    """The table of a plan or an agent, or else the argument itself. Layers above register other kinds of agent."""
+    return cast(ArrayLike, getattr(agent, "policy", agent))
+
+
+def evaluate(model: Model, policy: object) -> Evaluation:
+    """The exact long-run values of a policy.
+
+    Args:
+        model: An `MDP`, or an environment with known transitions.
+        policy: An (S, A) table of probabilities, one action position per state, a plan, or an agent.
+
+    Returns:
+        An `Evaluation`, which computes each value on first use.
+
+    Raises:
+        ModelError: The policy does not fit the model, or its rows are not distributions.
+
+    Examples:
+        >>> switch = MDP([[[0, 1], [1, 0]], [[1, 0], [0, 1]]], [[1, 0], [0, 0]], layout="ass")
+        >>> evaluate(switch, [[0.5, 0.5], [0.5, 0.5]]).gain
+        0.25
+    """
     mdp = as_mdp(model)
-    return Evaluation(mdp, mdp.as_policy(getattr(policy, "policy", policy)))
+    return Evaluation(mdp, mdp.as_policy(policy_of_agent(policy, model)))

@@ -1,7 +1,7 @@
 """Checks of the numbers that users pass as parameters."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Collection
 from numbers import Real
 from typing import Any
 
@@ -44,8 +44,8 @@ def numbers(name: str, values: Any, least: float = -math.inf, most: float = math
     return [number(f"{name}[{k}]", value, least, most) for k, value in enumerate(values)]
 
 
-def choice(name: str, value: Any, choices: Sequence[str]) -> str:
-    if value not in choices:
+def choice(name: str, value: object, choices: Collection[str]) -> str:
+    if not isinstance(value, str) or value not in choices:
         raise ModelError(f"{name} must be one of {', '.join(map(repr, choices))}, not {value!r}.")
     return str(value)
 

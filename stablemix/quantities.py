@@ -1,16 +1,20 @@
 """Things that users measure in a model, such as a queue's length or whether a machine is down."""
 
-from collections.abc import Callable, Iterable
-from typing import Any
+from collections.abc import Callable, Hashable, Iterable
+from typing import TypeAlias
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from stablemix.arrays import Bools, Floats, as_floats
 from stablemix.errors import ModelError
 from stablemix.mdp import MDP
 
+Quantity: TypeAlias = ArrayLike | Callable[..., float] | None
+Listed: TypeAlias = Iterable[Hashable] | None
 
-def as_quantity(mdp: MDP, quantity: Any, name: str, states: Any = None, actions: Any = None) -> Floats:
+
+def as_quantity(mdp: MDP, quantity: object, name: str, states: Listed = None, actions: Listed = None) -> Floats:
     """An (S, A) table from such a table, S values, a function of (state, action) labels, or None for 1.
 
     It is 0 outside the listed `states` and `actions`.
@@ -32,7 +36,7 @@ def as_quantity(mdp: MDP, quantity: Any, name: str, states: Any = None, actions:
     return table
 
 
-def _listed(labels: Any, position: Callable[[Any], int], count: int, name: str) -> Bools:
+def _listed(labels: Listed, position: Callable[[Hashable], int], count: int, name: str) -> Bools:
     if isinstance(labels, str) or not (labels is None or isinstance(labels, Iterable)):
         raise ModelError(f"{name}= takes a list of labels: write [{labels!r}].")
     return np.ones(count, dtype=bool) if labels is None else np.isin(np.arange(count), list(map(position, labels)))

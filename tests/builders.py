@@ -31,7 +31,7 @@ def random_mdp(n_states, n_actions, seed, concentration=0.3):
     """Every transition is possible, so every policy is ergodic."""
     rng = np.random.default_rng(seed)
     P = 0.99 * rng.dirichlet(np.full(n_states, concentration), (n_states, n_actions)) + 0.01 / n_states
-    return MDP(P, rng.random((n_states, n_actions)))
+    return MDP(P, rng.random((n_states, n_actions)), layout="sas")
 
 
 def awkward_mdp(seed):
@@ -46,7 +46,7 @@ def awkward_mdp(seed):
         P[s, a, second] += 1 - chance
     mask = rng.random((n_states, n_actions)) < 0.8
     mask[np.arange(n_states), rng.integers(n_actions, size=n_states)] = True
-    return MDP(P, rng.integers(-2, 3, size=(n_states, n_actions)), mask=mask)
+    return MDP(P, rng.integers(-2, 3, size=(n_states, n_actions)), mask=mask, layout="sas")
 
 
 def service_queue(places, arrival=0.35):

@@ -6,8 +6,7 @@ import pytest
 from builders import chain_of, kernel, occupancy_of, plain_slem, random_mdp, sparse_mdp
 
 from stablemix import MDP, PlanningError, StableLPAgent, evaluate, optimal_plan
-from stablemix.planning.criteria import singular
-from stablemix.planning.surrogate import native
+from stablemix.criteria import schatten
 from stablemix.planning.surrogate.conic import solve_lp
 
 
@@ -80,8 +79,7 @@ def test_default_weight_and_cap_are_in_the_program(solver):
 
 @pytest.mark.parametrize("seed", range(2))
 def test_the_sparse_path_solves_the_same_program(monkeypatch, seed):
-    monkeypatch.setattr(singular, "DENSE_UP_TO", 0)
-    monkeypatch.setattr(native, "DENSE_UP_TO", 0)
+    monkeypatch.setattr(schatten, "DENSE_UP_TO", 0)
     mdp = sparse_mdp(12, 2, seed)
     plan, expected = surrogate_plan(mdp, 0.1), transcription(mdp, 0.1, "state")
     assert plan.surrogate_value - 1e-6 <= expected <= plan.surrogate_value + min(plan.surrogate_gap, 5e-3) + 1e-6

@@ -1,11 +1,13 @@
 """The agents that plan on a known model when they are built."""
 
-from typing import Any
+from collections.abc import Iterable
 
 from stablemix.agents.base import Agent
+from stablemix.criteria import DEFAULT_CRITERION, POSTER_CRITERION, CriterionFunction
+from stablemix.evaluation import Law, Model
 from stablemix.mdp import as_mdp
+from stablemix.planning import Limit
 from stablemix.planning.fast_mixing import plan_fast_mixing
-from stablemix.planning.request import Request
 from stablemix.planning.stable_lp import plan_stable_lp
 
 
@@ -31,7 +33,7 @@ class StableLPAgent(Agent):
 
     def __init__(
         self,
-        model: Any,
+        model: Model,
         delta: float,
         *,
         weight: float | None = None,
@@ -39,15 +41,27 @@ class StableLPAgent(Agent):
         form: str = "state",
         norm: str = "spectral",
         refine: bool = True,
-        criterion: str = "slem",
+        criterion: str = POSTER_CRITERION,
         solver: str | None = None,
+        effort: float = 1.0,
         time_limit: float | None = None,
         seed: int | None = None,
     ) -> None:
-        request = Request(
-            criterion, max_gain_loss, delta=delta, weight=weight, form=form, norm=norm, refine=refine, solver=solver
+        plan = plan_stable_lp(
+            as_mdp(model),
+            delta=delta,
+            weight=weight,
+            max_gain_loss=max_gain_loss,
+            form=form,
+            norm=norm,
+            refine=refine,
+            criterion=criterion,
+            solver=solver,
+            effort=effort,
+            time_limit=time_limit,
+            seed=seed,
         )
-        super().__init__(plan_stable_lp(as_mdp(model), request, time_limit, seed), model, seed)
+        super().__init__(plan, model, seed)
 
 
 class FastMixingAgent(Agent):
@@ -72,29 +86,34 @@ class FastMixingAgent(Agent):
 
     def __init__(
         self,
-        model: Any,
+        model: Model,
         *,
         max_gain_loss: float | None = None,
         min_gain: float | None = None,
         max_slem: float | None = None,
         max_mixing_time: int | None = None,
-        target: Any = None,
-        limits: Any = (),
-        criterion: str = "slem",
-        start: Any = None,
+        target: Law = None,
+        limits: Limit | Iterable[Limit] = (),
+        criterion: str | CriterionFunction = DEFAULT_CRITERION,
+        start: Law = None,
         epsilon: float = 0.25,
+        effort: float = 1.0,
         time_limit: float | None = None,
         seed: int | None = None,
     ) -> None:
-        request = Request(
-            criterion,
-            max_gain_loss,
-            min_gain,
+        plan = plan_fast_mixing(
+            as_mdp(model),
+            max_gain_loss=max_gain_loss,
+            min_gain=min_gain,
             max_slem=max_slem,
             max_mixing_time=max_mixing_time,
             target=target,
             limits=limits,
+            criterion=criterion,
             start=start,
             epsilon=epsilon,
+            effort=effort,
+            time_limit=time_limit,
+            seed=seed,
         )
-        super().__init__(plan_fast_mixing(as_mdp(model), request, time_limit, seed), model, seed)
+        super().__init__(plan, model, seed)

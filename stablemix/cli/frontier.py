@@ -4,9 +4,9 @@ from argparse import ArgumentParser, Namespace
 
 from stablemix.cli.models import add_model_arguments, load_model
 from stablemix.cli.output import add_plot_argument, draw, show
-from stablemix.cli.requests import add_goal_arguments, options_of, share
+from stablemix.cli.requests import add_options, options_of, options_taken_by, share
 from stablemix.mdp import as_mdp
-from stablemix.planning.curve import GAIN_LOSSES, frontier
+from stablemix.planning.frontiers import GAIN_LOSSES, frontier
 
 
 def add_arguments(parser: ArgumentParser) -> None:
@@ -19,7 +19,7 @@ def add_arguments(parser: ArgumentParser) -> None:
         metavar="SHARE",
         help="budgets, such as 1%% 2%% 5%%",
     )
-    add_goal_arguments(parser)
+    add_options(parser, "what to plan for", options_taken_by(frontier))
     add_plot_argument(parser, "the curve beside its baselines")
 
 

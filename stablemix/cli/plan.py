@@ -6,7 +6,8 @@ from stablemix.cli.models import add_model_arguments, load_model
 from stablemix.cli.output import add_plot_argument, draw, show
 from stablemix.cli.requests import add_planner_arguments, build_agent, options_of
 from stablemix.mdp import as_mdp
-from stablemix.plots.plan import plot_overview
+from stablemix.planning import Plan
+from stablemix.plots.canvas import get_panels
 
 
 def add_arguments(parser: ArgumentParser) -> None:
@@ -31,4 +32,11 @@ def run(args: Namespace) -> None:
         agent.save(args.save)
     if args.policy:
         plan.to_csv(args.policy)
-    draw(args, lambda: plot_overview(plan))
+    draw(args, lambda: _overview(plan))
+
+
+def _overview(plan: Plan) -> object:
+    panels = get_panels("RRS;PPP", (12, 8))
+    plan.plot_spectrum(panels["S"])
+    plan.plot_policy(panels["P"])
+    return plan.plot_response(ax=panels["R"])

@@ -1,54 +1,53 @@
 """The options that say what to plan for."""
 
+import inspect
 import re
 from argparse import ArgumentParser, ArgumentTypeError, Namespace
+from collections.abc import Callable, Hashable, Iterable
 from typing import Any
 
 from stablemix.agents import Agent, FastMixingAgent, StableLPAgent
 from stablemix.cli.models import typed_label
+from stablemix.criteria import CRITERIA
 from stablemix.errors import ModelError
+from stablemix.evaluation import Model
 from stablemix.mdp import MDP, as_mdp
 from stablemix.planning import Limit, optimal_plan
-from stablemix.planning.request import CRITERIA, DEFAULT_DELTA, FORMS, NORMS, SOLVERS
-
-POSTER_OPTIONS = ("delta", "weight", "form", "norm", "solver", "refine")
-BUDGET_OPTIONS = ("min_gain", "max_slem", "max_mixing_time", "target", "limits", "start", "epsilon")
+from stablemix.planning.options import DEFAULT_DELTA, OPTIONS
 
 
-def add_goal_arguments(parser: Any) -> None:
-    """Those that `plan` and `frontier` share."""
-    parser.add_argument("--criterion", choices=CRITERIA, help="what to improve (default: slem)")
-    parser.add_argument("--start", metavar="STATE", help="the shock to recover from (default: the worst state)")
-    parser.add_argument("--epsilon", type=float, help="the total variation that counts as recovered (default: 0.25)")
-    parser.add_argument(
-        "--target", action="append", metavar="STATE=P", help="the steady state to hold: 'uniform', or repeat this"
-    )
-    parser.add_argument(
-        "--limit",
-        action="append",
-        dest="limits",
-        metavar="RULE",
-        help="a share of time, such as 'state=30<=0.01' or 'state=a|b & action=wait>=0.2'; repeatable",
-    )
-    parser.add_argument("--time-limit", type=float, metavar="SECONDS", help="then return the best policy so far")
-    parser.add_argument("--seed", type=int)
+def options_taken_by(planner: Callable[..., object]) -> list[str]:
+    return [name for name in inspect.signature(planner).parameters if name in OPTIONS]
+
+
+POSTER_OPTIONS, BUDGET_OPTIONS = options_taken_by(StableLPAgent), options_taken_by(FastMixingAgent)
+
+
+def add_options(parser: ArgumentParser, title: str, names: Iterable[str]) -> None:
+    """A flag for each option, from its declaration. Labels are parsed later, against the model."""
+    group = parser.add_argument_group(title)
+    parsers: dict[str, Callable[[str], object]] = {"SHARE": share, "STEPS": int, "N": int}
+    parsers |= dict.fromkeys(["NAME", "SOLVER", "STATE", "STATE=P", "RULE"], str)
+    for name in names:
+        kind, text, _, choices = OPTIONS[name]
+        settings: dict[str, Any] = {"dest": name, "help": text.replace("%", "%%"), "default": None}
+        if kind == "FLAG":
+            settings |= {"action": "store_false"}
+        else:
+            settings |= {"type": parsers.get(kind, float), "choices": choices, "metavar": None if choices else kind}
+            settings |= {"action": "append" if kind in ("STATE=P", "RULE") else "store"}
+        group.add_argument(_flag(name), **settings)
 
 
 def add_planner_arguments(parser: ArgumentParser) -> None:
     parser.add_argument("--optimal", action="store_true", help="only find the gain-optimal policy")
-    poster = parser.add_argument_group("the poster's method, StableLPAgent (the default)")
-    poster.add_argument("--delta", type=float, help=f"how far the occupancy may move (default: {DEFAULT_DELTA})")
-    poster.add_argument("--weight", type=float, help="of the SLEM against the gain (default: the optimal gain's size)")
-    poster.add_argument("--form", choices=FORMS)
-    poster.add_argument("--norm", choices=NORMS)
-    poster.add_argument("--solver", choices=SOLVERS, type=str.upper, help="solve the surrogate with cvxpy")
-    poster.add_argument("--no-refine", dest="refine", action="store_false", default=None, help="return the surrogate's")
-    budget = parser.add_argument_group("limits in your own units, FastMixingAgent")
-    budget.add_argument("--max-gain-loss", type=share, metavar="SHARE", help="such as 0.02 or 2%%; also with --delta")
-    budget.add_argument("--min-gain", type=float, metavar="GAIN")
-    budget.add_argument("--max-slem", type=float, metavar="SLEM", help="earn the most while mixing at least this fast")
-    budget.add_argument("--max-mixing-time", type=int, metavar="STEPS", help="earn the most while mixing this soon")
-    add_goal_arguments(budget)
+    add_options(parser, "either planner", [name for name in POSTER_OPTIONS if name in BUDGET_OPTIONS])
+    add_options(parser, "the poster's method, StableLPAgent (the default)", _only(POSTER_OPTIONS, BUDGET_OPTIONS))
+    add_options(parser, "limits in your own units, FastMixingAgent", _only(BUDGET_OPTIONS, POSTER_OPTIONS))
+
+
+def _only(names: Iterable[str], others: list[str]) -> list[str]:
+    return [name for name in names if name not in others]
 
 
 def share(text: str) -> float:
@@ -60,8 +59,7 @@ def share(text: str) -> float:
 
 def options_of(args: Namespace, mdp: MDP) -> dict[str, Any]:
     """The options that were given, as the planners take them."""
-    names = (*POSTER_OPTIONS, *BUDGET_OPTIONS, "max_gain_loss", "criterion", "time_limit", "seed")
-    options = {name: getattr(args, name) for name in names if getattr(args, name, None) is not None}
+    options = {name: getattr(args, name) for name in OPTIONS if getattr(args, name, None) is not None}
     if "start" in options:
         options["start"] = {typed_label(args.start, mdp.states, "state"): 1}
     if "target" in options:
@@ -71,16 +69,17 @@ def options_of(args: Namespace, mdp: MDP) -> dict[str, Any]:
     return options
 
 
-def build_agent(model: Any, options: dict[str, Any], optimal: bool) -> Agent:
+def build_agent(model: Model, options: dict[str, Any], optimal: bool) -> Agent:
     """The poster's method, unless an option asks for a limit that only FastMixingAgent has."""
-    poster, budget = ([name for name in names if name in options] for names in (POSTER_OPTIONS, BUDGET_OPTIONS))
+    poster, budget = _only(options, BUDGET_OPTIONS), _only(options, POSTER_OPTIONS)
     if optimal:
         if extra := sorted(options.keys() - {"solver", "seed"}):
             raise ModelError(f"--optimal cannot be combined with {_flag(extra[0])}.")
         return Agent(optimal_plan(as_mdp(model), solver=options.get("solver")), model)
     if poster and budget:
         raise ModelError(f"{_flag(poster[0])} is for the poster's method, which has no {_flag(budget[0])}.")
-    if budget or (not poster and ("max_gain_loss" in options or options.get("criterion") == "mixing_time")):
+    timed = "criterion" in options and CRITERIA[options["criterion"]].timed
+    if budget or (not poster and ("max_gain_loss" in options or timed)):
         return FastMixingAgent(model, **options)
     return StableLPAgent(model, **dict(options, delta=options.get("delta", DEFAULT_DELTA)))
 
@@ -89,7 +88,7 @@ def _flag(option: str) -> str:
     return "--" + {"limits": "limit", "refine": "no-refine"}.get(option, option).replace("_", "-")
 
 
-def _target(texts: list[str], mdp: MDP) -> dict[Any, float]:
+def _target(texts: list[str], mdp: MDP) -> dict[Hashable, float]:
     if texts == ["uniform"]:
         return {mdp.states[s]: 1 / len(mdp.analysed) for s in mdp.analysed}
     parts = [text.rpartition("=") for text in texts]

@@ -1,15 +1,16 @@
 """Planners. They take an `MDP` and know nothing of Gymnasium."""
 
-from stablemix.planning.curve import Frontier, epsilon_greedy_plan, frontier, softmax_plan
+from stablemix.criteria import CRITERIA, DEFAULT_CRITERION
 from stablemix.planning.explanation import Explanation
-from stablemix.planning.fast_mixing import DEFAULT_GAIN_LOSS
+from stablemix.planning.frontiers import Frontier, epsilon_greedy_plan, frontier, softmax_plan
 from stablemix.planning.limit import Limit
+from stablemix.planning.options import DEFAULT_DELTA, DEFAULT_GAIN_LOSS
 from stablemix.planning.plan import Plan, optimal_plan
 from stablemix.planning.recovery import Schedule, after_forcing, recover
-from stablemix.planning.request import CRITERIA, DEFAULT_DELTA
 
 __all__ = [
     "CRITERIA",
+    "DEFAULT_CRITERION",
     "DEFAULT_DELTA",
     "DEFAULT_GAIN_LOSS",
     "Explanation",

@@ -1,21 +1,22 @@
 """The best gain that a request leaves possible, and the policies that it leaves open."""
 
 from dataclasses import dataclass, field, replace
-from typing import Any
 
 import numpy as np
 
 from stablemix.arrays import Bools, Floats
 from stablemix.chains.structure import Blocks, hops_from
+from stablemix.criteria import Criterion
 from stablemix.errors import ModelError
 from stablemix.evaluation import Evaluation
 from stablemix.mdp import MDP
 from stablemix.mdp.labels import listing
+from stablemix.optimize.constraints import Constraint, gain_floor, no_budget
+from stablemix.optimize.coordinates import Coordinates, TargetCoordinates
+from stablemix.optimize.search import Problem
+from stablemix.optimize.space import Space
 from stablemix.planning.optimal import solve_optimal
-from stablemix.planning.optimiser.limits import Constraint, gain_floor, no_budget
-from stablemix.planning.optimiser.rows import Rows, TargetRows
-from stablemix.planning.optimiser.search import Criterion, Problem
-from stablemix.planning.optimiser.space import Space
+from stablemix.tuning import Tuning
 
 TARGET_TOLERANCE = 1e-7
 
@@ -49,16 +50,13 @@ class Baseline:
         visited = np.isfinite(hops_from(self.optimum.mdp.chain(pairs.astype(float)), recurrent))
         return np.where(visited[:, None], pairs, self.allowed)
 
-    def problem(self, criterion: Criterion, **options: Any) -> Problem:
+    def problem(self, criterion: Criterion, tuning: Tuning) -> Problem:
         """The problem of improving a criterion from here."""
-        mdp = self.optimum.mdp
-        rows = Rows(self.allowed) if self.target is None else TargetRows(self.allowed, mdp, self.target)
-        defaults: dict[str, Any] = {
-            "cost": np.zeros(mdp.r.shape),
-            "constraints": self.constraints,
-            "admits": self.admits,
-        }
-        return Problem(Space.of(mdp, self.allowed), rows, criterion, anchor=self.optimum, **defaults | options)
+        mdp, allowed = self.optimum.mdp, self.allowed
+        coordinates = Coordinates(allowed) if self.target is None else TargetCoordinates(allowed, mdp, self.target)
+        return Problem(
+            Space.of(mdp, allowed), coordinates, criterion, self.constraints, self.optimum, self.admits, tuning
+        )
 
     def admits(self, result: Evaluation) -> bool:
         on_target = self.target is None or np.abs(result.stationary - self.target).max() <= TARGET_TOLERANCE
@@ -84,11 +82,7 @@ def unconstrained(mdp: MDP) -> Baseline:
 
 def name_classes(mdp: MDP, found: Blocks, gains: Floats | None = None, most: int = 4) -> str:
     classes = [found.members(found.of_state[s]) for s in np.sort(found.heaviest(np.zeros(mdp.n_states)))[:most]]
-    names = [
-        "{"
-        + listing([mdp.states[s] for s in states])
-        + "}"
-        + ("" if gains is None else f" (gain {gains[states[0]]:.6g})")
-        for states in classes
-    ]
+    names = ["{" + listing([mdp.states[s] for s in states]) + "}" for states in classes]
+    if gains is not None:
+        names = [f"{name} (gain {gains[states[0]]:.6g})" for name, states in zip(names, classes, strict=True)]
     return ", ".join(names) + (f" and {found.n_classes - most:,} more" if found.n_classes > most else "")

@@ -8,14 +8,14 @@ from stablemix.arrays import Floats
 from stablemix.errors import PlanningError
 from stablemix.evaluation import Evaluation
 from stablemix.mdp import MDP
+from stablemix.optimize.constraints import Linear, holds
+from stablemix.optimize.space import policy_of
 from stablemix.planning.baseline import Baseline
-from stablemix.planning.heuristics import uniform
 from stablemix.planning.limit import Limit
 from stablemix.planning.linear_programs import linprog
 from stablemix.planning.optimal import solve_optimal
-from stablemix.planning.optimiser.limits import Linear, holds
-from stablemix.planning.optimiser.space import policy_of
 from stablemix.planning.routing import with_one_class
+from stablemix.planning.rules import uniform
 
 JOINING = 1e-5  # the share of a connected policy that joins the classes of an LP solution
 
@@ -24,7 +24,7 @@ def side_constraints(limits: tuple[Limit, ...], mdp: MDP) -> list[Linear]:
     """Each finite bound on the analysed states, in units of its room above the quantity's least value."""
     constraints = []
     for limit in limits:
-        quantity = limit.quantity[mdp.analysed]
+        quantity = limit.table[mdp.analysed]
         span = float(np.ptp(quantity[mdp.core.mask])) or 1.0
         for sign, bound in ((1, limit.at_most), (-1, limit.at_least)):
             if np.isfinite(bound):
@@ -99,4 +99,5 @@ def _best_mix(
         b_eq=[1],
         bounds=[(first_at_least, None)] + [(0, None)] * (len(columns) + count - 1),
     )
+    assert result is not None
     return result.x[: len(columns)], -result.ineqlin.marginals, -result.fun

@@ -9,9 +9,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from stablemix.criteria.slem import has_fixed_mode
 from stablemix.evaluation import Evaluation
 from stablemix.formatting import format_slem, format_table
-from stablemix.planning.modes import is_fixed
 
 NOTICEABLE = 0.005  # a change in probability
 SHOWN = 12
@@ -110,4 +110,6 @@ def slowest_mode(result: Evaluation) -> SlowMode:
         return SlowMode(mode.value, mode.error, None, {}, None)
     angle = abs(cmath.phase(mode.eigenvalue))
     carriers = {mdp.states[s]: float(mode.share[s]) for s in np.argsort(-mode.share)[:4].tolist() if mode.share[s]}
-    return SlowMode(mode.value, mode.error, 2 * math.pi / angle if angle > 1e-6 else None, carriers, is_fixed(result))
+    return SlowMode(
+        mode.value, mode.error, 2 * math.pi / angle if angle > 1e-6 else None, carriers, has_fixed_mode(result)
+    )

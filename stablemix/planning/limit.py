@@ -6,10 +6,10 @@ from typing import Any
 
 import numpy as np
 
-from stablemix.arrays import as_floats, read_only
+from stablemix.arrays import Floats, as_floats, read_only
 from stablemix.errors import ModelError
 from stablemix.mdp import MDP
-from stablemix.quantities import as_quantity
+from stablemix.quantities import Listed, as_quantity
 
 
 @dataclass(frozen=True, eq=False)
@@ -24,8 +24,8 @@ class Limit:
     _: KW_ONLY
     at_most: float = math.inf
     at_least: float = -math.inf
-    states: Any = None
-    actions: Any = None
+    states: Listed = None
+    actions: Listed = None
     name: str = ""
 
     def on(self, mdp: MDP, default_name: str) -> "Limit":
@@ -36,6 +36,11 @@ class Limit:
             raise ModelError(f"{name} needs at_most or at_least, in order, but allows {least:g} to {most:g}.")
         table = read_only(as_quantity(mdp, self.quantity, name, self.states, self.actions))
         return replace(self, quantity=table, at_most=most, at_least=least, states=None, actions=None, name=name)
+
+    @property
+    def table(self) -> Floats:
+        """The quantity of a limit that is `on` a model."""
+        return np.asarray(self.quantity, dtype=float)
 
     @property
     def bounds(self) -> str:

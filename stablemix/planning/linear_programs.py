@@ -1,14 +1,17 @@
 """Linear programs, by SciPy's HiGHS."""
 
-from typing import Any
+from typing import TYPE_CHECKING
 
 from stablemix.arrays import Floats
 from stablemix.errors import PlanningError
 
-INFEASIBLE = 2
+if TYPE_CHECKING:
+    from scipy.optimize import OptimizeResult
+
+INFEASIBLE = 2  # linprog's status
 
 
-def linprog(cost: Floats, **program: Any) -> Any:
+def linprog(cost: Floats, **program: object) -> "OptimizeResult | None":
     """The solved program, or None if it is infeasible. Tolerances are loosened until HiGHS can meet them."""
     from scipy import optimize  # slow to import, and most plans never need it
 

@@ -3,205 +3,200 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
+from typing import TYPE_CHECKING, Any, Protocol, runtime_checkable
 
 import numpy as np
 
+from stablemix.chains.spectrum import eigenvalues
 from stablemix.errors import PlanningError
-from stablemix.evaluation import Evaluation
+from stablemix.evaluation import Evaluation, Law, Model
 from stablemix.files import FilePath, write_policy
-from stablemix.mdp import MDP, as_mdp
-from stablemix.planning import claims
+from stablemix.formatting import format_slem, format_steps
+from stablemix.mdp import as_mdp
+from stablemix.parameters import whole
+from stablemix.planning import report, verdict
+from stablemix.planning.explanation import Explanation, explain
 from stablemix.planning.optimal import solve_optimal
-from stablemix.planning.request import Request, solver_name
+from stablemix.planning.options import Request
+from stablemix.planning.record import PlanRecord
+from stablemix.planning.saving import read_plan, save_plan
+from stablemix.plots import plan as plots
+from stablemix.quantities import Quantity
 
-MOST_LP_ENTRIES = 50_000
-BINDING = 0.99  # a limit binds once this share of it is used
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+
+MOST_LP_ENTRIES = 50_000  # beyond this cvxpy takes minutes
+MOST_PLOTTED_STEPS = 2000  # by default
+MOST_EIGENVALUES = 1500  # a whole spectrum of this size takes seconds
 
 
-class Plan(Evaluation):
-    """A policy with its exact figures, and how it came about. Print it for a summary.
+@runtime_checkable
+class Estimated(Protocol):
+    """A model that was estimated from data."""
+
+    def intervals(self, policy: Plan) -> Any: ...
+
+    def to_dict(self) -> dict[str, object]: ...
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Plan(PlanRecord):
+    """A policy with its exact long-run values, and how it came about. It is an `Evaluation`, and immutable.
+
+    Print it for a summary. Every value is computed from the policy itself, on first use.
 
     Attributes:
-        stages: The figures of each stage's policy, by name: "optimal", then "surrogate" or "refined".
+        stages: The `Evaluation` of each stage's policy, by name: "optimal", then "surrogate" or "refined".
         stage: The name of the one that was chosen.
         status: "optimal" (from `optimal_plan`), "finished", "time_limit", "interrupted" or "infeasible".
-        request: The options, with their defaults filled in.
-        surrogate_value: The convex program's value at its solution.
-        surrogate_gap: A proven bound on how far that is below the program's optimum.
-        history: The criterion at π* and after each accepted step.
+        request: The options, with their defaults filled in, as in `plan.request.max_gain_loss`.
     """
 
-    def __init__(
-        self,
-        mdp: MDP,
-        stages: Mapping[str, Evaluation],
-        stage: str,
-        status: str,
-        request: Request,
-        surrogate_value: float | None = None,
-        surrogate_gap: float | None = None,
-        history: Sequence[float] = (),
-    ) -> None:
-        self.stages = {name: result.on(mdp) for name, result in stages.items()}
-        super().__init__(mdp, self.stages[stage].policy, self.stages[stage].chain)
-        self.stage, self.status, self.request, self.history = stage, status, request, tuple(history)
-        self.surrogate_value, self.surrogate_gap, self.caveat = surrogate_value, surrogate_gap, mdp.caveat
-
     @property
-    def optimum(self) -> Evaluation:
-        """π*, or under a target or side limits the best policy that meets them. It is the first stage."""
-        return next(iter(self.stages.values()))
-
-    @property
-    def stopped(self) -> bool:
-        return self.status in ("time_limit", "interrupted")
-
-    @property
-    def gain_loss(self) -> float:
-        """The gain given up, in the reward's units."""
-        return self.optimum.gain - self.gain
-
-    @property
-    def budget(self) -> float | None:
-        """The gain that might be given up, in the reward's units, if there was a limit."""
-        least = self.request.least_gain(self.optimum.gain)
-        return None if least is None else self.optimum.gain - least
-
-    @property
-    def distance(self) -> float:
-        """‖x − x*‖₂."""
-        return float(np.linalg.norm(self.occupancy - self.optimum.occupancy))
-
-    @property
-    def limit_values(self) -> list[float]:
-        """The long-run average under each side limit."""
-        return [float(np.vdot(self.occupancy, limit.quantity)) for limit in self.request.limits]
-
-    @property
-    def binding(self) -> list[str]:
-        """The names of the limits that are used up."""
-        request, names = self.request, []
-        if request.delta is not None and self.distance >= BINDING * request.delta:
-            names.append("delta")
-        if self.budget is not None and self.gain_loss >= BINDING * self.budget:
-            names.append("min_gain" if request.least_gain(self.optimum.gain) == request.min_gain else "max_gain_loss")
-        if request.max_slem is not None and BINDING * (1 - self.figure()) <= 1 - request.max_slem:
-            names.append("max_slem")
-        if request.max_mixing_time is not None and self.figure() >= request.max_mixing_time:
-            names.append("max_mixing_time")
-        for limit, value in zip(request.limits, self.limit_values, strict=True):
-            if any(math.isclose(value, end, rel_tol=1e-3, abs_tol=1e-9) for end in (limit.at_least, limit.at_most)):
-                names.append(limit.name)
-        return names
-
-    def figure(self, result: Evaluation | None = None) -> float:
-        """The request's criterion, for this plan or for another policy."""
-        result, request = result or self, self.request
-        if request.criterion == "mixing_time":
-            return result.mixing_time(request.epsilon, request.start)
-        return result.slem if request.criterion == "slem" else result.bound
-
-    def objective(self, result: Evaluation | None = None) -> float | None:
-        """gain − weight · criterion, where the request has a weight."""
-        weight = self.request.weight
-        return None if weight is None else (result or self).gain - weight * self.figure(result)
-
-    @property
-    def gain_bounds(self) -> claims.GainBounds | None:
-        """The poster's bound on the gain lost within δ, and a tighter one."""
-        return None if self.request.delta is None else claims.gain_bounds(self.mdp.core, self.request.delta)
+    def caveat(self) -> str:
+        """What the model says of its own accuracy, if it only approximates a real system."""
+        return self.mdp.caveat
 
     @cached_property
-    def sigma_inequality(self) -> claims.Inequality | None:
-        """Both sides of the poster's σ₂ inequality for π†. It often fails."""
-        if "surrogate" not in self.stages:
-            return None
-        return claims.sigma_inequality(self.stages["surrogate"].core, self.optimum.core)
+    def intervals(self) -> Any:
+        """If the model is an `Estimate`, the `Intervals` to expect of the real system. Otherwise None."""
+        return self.mdp.intervals(self) if isinstance(self.mdp, Estimated) else None
 
-    @property
+    @cached_property
     def notes(self) -> list[str]:
-        """What a reader of the figures should know."""
-        from stablemix.planning.report import notes
+        """What a reader of the values should know, such as why little was gained."""
+        return verdict.notes(self)
 
-        return notes(self)
-
-    def explain(self) -> Any:
-        """An `Explanation`: where the policy differs from π*, and what its slowest mode is."""
-        from stablemix.planning.explanation import explain
-
+    def explain(self) -> Explanation:
+        """Where the policy differs from π*, in the model's labels, and what its slowest mode is."""
         return explain(self, self.optimum)
 
     def to_dict(self) -> dict[str, Any]:
         """Everything that printing the plan shows, fit for JSON."""
-        from stablemix.planning.report import as_dict
-
-        if not hasattr(self.mdp, "intervals"):
-            return as_dict(self)
-        return as_dict(self) | {"estimate": self.mdp.to_dict(), "intervals": self.intervals.to_dict()}  # type: ignore[attr-defined]
-
-    @cached_property
-    def intervals(self) -> Any:
-        """What to expect of the real system, if the model is an estimate, and otherwise None."""
-        return self.mdp.intervals(self) if hasattr(self.mdp, "intervals") else None
+        values = report.as_dict(self, self.notes)
+        if isinstance(self.mdp, Estimated):
+            values |= {"estimate": self.mdp.to_dict(), "intervals": self.intervals.to_dict()}
+        return values
 
     def __str__(self) -> str:
-        from stablemix.planning.report import as_text
-
+        text = report.as_text(self, self.notes)
         if self.intervals is None:
-            return as_text(self)
-        return (
-            f"{self.mdp}\n\nOn the estimate:\n{as_text(self)}\n\n"
-            f"In the real system, expect of the policy returned:\n{self.intervals}"
-        )
+            return text
+        expected = f"In the real system, expect of the policy returned:\n{self.intervals}"
+        return f"{self.mdp}\n\nOn the estimate:\n{text}\n\n{expected}"
+
+    def _repr_html_(self) -> str:
+        return report.as_html(self, self.notes)
 
     def save(self, path: FilePath) -> None:
-        """Write the plan, with its model, to a versioned file."""
-        from stablemix.planning.storage import save_plan
-
+        """Write the plan, with its model, to a versioned archive at exactly `path`, atomically."""
         save_plan(self, path, "plan", {})
 
     @staticmethod
     def load(path: FilePath) -> Plan:
-        """Read a saved plan, or a saved agent's plan. Its figures are recomputed from its policies."""
-        from stablemix.planning.storage import load_plan
+        """Read a saved plan, or a saved agent's plan. Its values are recomputed from its policies.
 
+        Raises:
+            ModelError: The file is damaged, holds something else, or comes from a later release.
+        """
         return load_plan(path, ("plan", "agent"))[0]
 
     def to_csv(self, path: FilePath) -> None:
-        """Write the policy as a table in the model's labels."""
+        """Write the policy as a table in the model's labels: a row for each state, a column for each action."""
         write_policy(self.mdp, self.policy, path)
 
-    def plot_policy(self, ax: Any = None) -> Any:
-        from stablemix.plots.plan import plot_policy
+    def plot_policy(self, ax: Axes | None = None) -> Axes:
+        """Draw each action's probability by state, beside π*'s choice, on `ax` or a new figure. Returns the axes."""
+        core = self.core
+        policy = np.ma.masked_where(~core.mdp.mask, core.policy)
+        optimal = self.optimum.core.policy.argmax(axis=1)
+        return plots.plot_policy(policy, optimal, core.stationary, core.mdp.states, core.mdp.actions, ax)
 
-        return plot_policy(self, ax)
+    def plot_spectrum(self, ax: Axes | None = None) -> Axes:
+        """Draw the eigenvalues under π* and the plan, or only the slowest on a large model. Returns the axes."""
+        spectra = {}
+        for name, result in self._compared().items():
+            slowest = result.chain.mode.eigenvalue
+            small = result.chain.n <= MOST_EIGENVALUES
+            values = eigenvalues(result.chain.matrix) if small else np.array([1, slowest, np.conj(slowest)])
+            spectra[f"{name}, SLEM {format_slem(result.slem, result.slem_error)}"] = values, result.slem
+        return plots.plot_spectrum(spectra, "Eigenvalues" if small else "The slowest eigenvalues", ax)
 
-    def plot_spectrum(self, ax: Any = None) -> Any:
-        from stablemix.plots.plan import plot_spectrum
+    def plot_response(
+        self,
+        start: Law = None,
+        quantity: Quantity = None,
+        ax: Axes | None = None,
+        *,
+        steps: int | None = None,
+        label: str = "",
+    ) -> Axes:
+        """Draw a fleet's mean reward, or mean `quantity`, after a shock, under π* and under the plan.
 
-        return plot_spectrum(self, ax)
+        Args:
+            start: Where the shock puts the fleet. By default the request's start, or else π*'s slowest state.
+            quantity: An (S, A) or (S,) array, or a function of (state, action) labels.
+            ax: The axes to draw on. By default those of a new figure.
+            steps: How far to follow the fleet. By default a little past the slower recovery.
+            label: For the vertical axis.
 
-    def plot_response(self, start: Any = None, quantity: Any = None, ax: Any = None, **options: Any) -> Any:
-        """A fleet's mean reward or `quantity` after a shock, under π* and under the plan. Options: steps, label."""
-        from stablemix.plots.plan import plot_response
+        Returns:
+            The axes.
+        """
+        goal = self.request.goal
+        start = goal.start if start is None else start
+        law = self.mdp.law({self.optimum.worst_start(): 1} if start is None else start)
+        times = {name: result.mixing_time(goal.epsilon, law) for name, result in self._compared().items()}
+        longest = max((time for time in times.values() if time < math.inf), default=math.inf)
+        steps = int(np.clip(1.2 * longest, 20, MOST_PLOTTED_STEPS)) if steps is None else whole("steps", steps, 1)
+        curves = {}
+        for name, result in self._compared().items():
+            legend = f"{name}: gain {result.gain:.4g}, recovery time {format_steps(times[name])}"
+            curves[legend] = result.response(steps, law, quantity), result.response(0, result.limit(law), quantity)[0]
+        origin = self.mdp.name_state(law.argmax()) if law.max() == 1 else "the given law"
+        return plots.plot_response(curves, origin, label or f"mean {'reward' if quantity is None else 'quantity'}", ax)
 
-        return plot_response(self, start, quantity, ax, **options)
+    def _compared(self) -> dict[str, Evaluation]:
+        return {"optimum": self.optimum} if len(self.stages) == 1 else {"optimum": self.optimum, "plan": self}
 
 
-def optimal_plan(model: Any, *, solver: str | None = None) -> Plan:
+def load_plan(path: FilePath, kind: str | tuple[str, ...]) -> tuple[Plan, dict[str, Any]]:
+    return read_plan(Plan, path, kind)
+
+
+def optimal_plan(model: Model, *, solver: str | None = None) -> Plan:
     """The deterministic policy with the most gain from every start, on any finite MDP.
 
-    With a `solver`, cvxpy solves the average-reward LP first, and policy iteration confirms and completes it.
+    Args:
+        model: An `MDP`, or an environment with known transitions.
+        solver: "CLARABEL", "SCS" or "ECOS". cvxpy then solves the average-reward linear program first, and policy
+            iteration confirms and completes its answer.
+
+    Returns:
+        A `Plan` with the single stage "optimal".
+
+    Raises:
+        PlanningError: The model is too large for `solver`.
+
+    Examples:
+        >>> from stablemix import MDP
+        >>> swap = MDP([[[0, 1], [1, 0]]], [[1], [0]], layout="ass")
+        >>> optimal_plan(swap).gain
+        0.5
+
+    References:
+        Puterman, Markov Decision Processes (1994), chapters 8 and 9.
     """
-    mdp, solver, start = as_mdp(model), solver_name(solver), None
-    if solver is not None:
+    mdp, start = as_mdp(model), None
+    request = Request().given(mdp, solver=solver)
+    if request.poster.solver is not None:
         if mdp.P.nnz > MOST_LP_ENTRIES:
             raise PlanningError(f"{mdp!r} is too large for cvxpy's {MOST_LP_ENTRIES:,} transitions. Leave out solver=.")
         from stablemix.planning.surrogate.conic import solve_lp
 
-        start = np.where(mdp.core.mask, solve_lp(mdp.core, solver), -1).argmax(axis=1)
+        start = np.where(mdp.core.mask, solve_lp(mdp.core, request.poster.solver), -1).argmax(axis=1)
     optimum = Evaluation(mdp.core, solve_optimal(mdp.core, start=start).policy)
-    return Plan(mdp, {"optimal": optimum}, "optimal", "optimal", Request(solver=solver))
+    return Plan(mdp, {"optimal": optimum}, "optimal", "optimal", request)

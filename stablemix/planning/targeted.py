@@ -12,27 +12,27 @@ from stablemix.chains.structure import blocks
 from stablemix.errors import PlanningError
 from stablemix.evaluation import Evaluation
 from stablemix.mdp import MDP
+from stablemix.optimize.constraints import Linear, holds
+from stablemix.optimize.coordinates import TargetCoordinates
+from stablemix.optimize.space import policy_of
 from stablemix.planning.baseline import TARGET_TOLERANCE, Baseline, name_classes
 from stablemix.planning.constrained import JOINING
-from stablemix.planning.heuristics import uniform
 from stablemix.planning.linear_programs import linprog
-from stablemix.planning.optimiser.limits import Linear, holds
-from stablemix.planning.optimiser.rows import TargetRows
-from stablemix.planning.optimiser.space import policy_of
 from stablemix.planning.routing import with_one_class
+from stablemix.planning.rules import uniform
 
 MOST_STATES = 20_000
-MOST_ENTANGLED_STATES = 1500
+MOST_STATES_WITH_FILL = 1500
 
 
 def with_target(mdp: MDP, target: Floats, constraints: list[Linear]) -> Baseline:
     _check_size(mdp)
-    richest = _richest_near(mdp, target, constraints)
+    best = _best_near(mdp, target, constraints)
     allowed = _usable_pairs(mdp, target)
-    rows = TargetRows(allowed, mdp, target)
+    coordinates = TargetCoordinates(allowed, mdp, target)
     with np.errstate(all="ignore"):
-        inner = rows.nearest(uniform(allowed))
-    policy = policy_of(richest, uniform(allowed) if np.isnan(inner).any() else inner, 1e-8)
+        inner = coordinates.nearest(uniform(allowed))
+    policy = policy_of(best, uniform(allowed) if np.isnan(inner).any() else inner, 1e-8)
     baseline = Baseline(Evaluation(mdp, policy), mdp.r, allowed, list(constraints), target)
     if not np.isnan(inner).any():
         found = blocks(mdp.chain(inner))
@@ -40,9 +40,9 @@ def with_target(mdp: MDP, target: Floats, constraints: list[Linear]) -> Baseline
             message = f"Every policy that keeps the target law leaves closed classes apart: {name_classes(mdp, found)}."
             raise PlanningError(message, Evaluation(mdp, inner))
         if not baseline.admits(baseline.optimum):  # the LP's solution falls apart, or is too rough
-            joined = _richest_near(mdp, target, constraints, JOINING * target[:, None] * inner)
+            joined = _best_near(mdp, target, constraints, JOINING * target[:, None] * inner)
             with np.errstate(all="ignore"):
-                policy = rows.nearest(policy_of(joined, inner, 1e-8) * allowed)
+                policy = coordinates.nearest(policy_of(joined, inner, 1e-8) * allowed)
             baseline = replace(baseline, optimum=Evaluation(mdp, inner if np.isnan(policy).any() else policy))
     if not (baseline.admits(baseline.optimum) and holds(constraints, baseline.optimum.occupancy)):
         raise PlanningError("No policy with one recurrent class was found that holds the target.", baseline.optimum)
@@ -50,8 +50,8 @@ def with_target(mdp: MDP, target: Floats, constraints: list[Linear]) -> Baseline
 
 
 def _check_size(mdp: MDP) -> None:
-    entangled = Pattern(mdp.chain(uniform(mdp.mask))).iterative
-    most = MOST_ENTANGLED_STATES if entangled else MOST_STATES
+    fills_in = Pattern(mdp.chain(uniform(mdp.mask))).iterative
+    most = MOST_STATES_WITH_FILL if fills_in else MOST_STATES
     if mdp.n_states > most:
         raise PlanningError(
             f"A target needs linear programs, which can take {most:,} states of a model with a graph like this one's; "
@@ -59,7 +59,7 @@ def _check_size(mdp: MDP) -> None:
         )
 
 
-def _richest_near(mdp: MDP, target: Floats, constraints: list[Linear], least: Floats | None = None) -> Floats:
+def _best_near(mdp: MDP, target: Floats, constraints: list[Linear], least: Floats | None = None) -> Floats:
     """The occupancy x ≥ least with the most gain, among those whose law is nearest to the target."""
     pairs, n = np.flatnonzero(mdp.mask), mdp.n_states
     own, eye = summing(pairs // mdp.n_actions, n), sp.eye_array(n)
@@ -88,16 +88,17 @@ def _richest_near(mdp: MDP, target: Floats, constraints: list[Linear], least: Fl
         raise PlanningError("No policy meets the limits, whatever its stationary law.")
     if distance @ nearest > 2 * TARGET_TOLERANCE:
         x = occupancy(nearest)
+        which = "No policy within the limits" if limits else "No policy"
         raise PlanningError(
-            f"No policy{' within the limits' * bool(limits)} has the target as its stationary law. The nearest law is "
+            f"{which} has the target as its stationary law. The nearest law is "
             f"{distance @ nearest / 2:.3g} away in total variation; it is the `best.stationary` of this error.",
             Evaluation(mdp, with_one_class(mdp, policy_of(x, uniform(mdp.mask), 1e-12), x.sum(axis=1))),
         )
     reward = np.r_[mdp.r.ravel()[pairs] / (np.abs(mdp.r).max() or 1), np.zeros(2 * n)]
     for slack in (1e-12, 1e-9):
-        richest = solved(-reward, [*limits, distance], [0.0] * len(limits) + [distance @ nearest + slack])
-        if richest is not None:
-            return occupancy(richest)
+        best = solved(-reward, [*limits, distance], [0.0] * len(limits) + [distance @ nearest + slack])
+        if best is not None:
+            return occupancy(best)
     raise PlanningError("The most gain at the target could not be found: its masses span too wide a range.")
 
 

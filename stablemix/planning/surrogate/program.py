@@ -8,21 +8,20 @@ poster's X) in the lifted form.
 
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 import scipy.sparse as sp
 
 from stablemix.arrays import Floats, Ints, group_sums, row_of_entries, with_data
-from stablemix.chains import Chain
 from stablemix.chains.radius import Deflated
 from stablemix.chains.spectrum import spectral_norm
 from stablemix.errors import PlanningError
 from stablemix.evaluation import Evaluation
 from stablemix.mdp import MDP
-from stablemix.planning.optimiser.space import Space
+from stablemix.optimize.space import Space
 
-SMOOTHING = 1e-3
+SMOOTHING = 1e-3  # ε
 MOST_LIFTED_ENTRIES = 5_000_000
 
 
@@ -51,13 +50,16 @@ class Program:
         return np.flatnonzero(self.mdp.mask)
 
     @cached_property
+    def optimal_law(self) -> Floats:
+        return self.optimum.stationary if self.form == "state" else self.optimum.occupancy.ravel()[self.pairs]
+
+    @cached_property
     def q(self) -> Floats:
-        law = self.optimum.stationary if self.form == "state" else self.optimum.occupancy.ravel()[self.pairs]
-        return np.sqrt(smoothed(law))
+        return np.sqrt(smoothed(self.optimal_law))
 
     @cached_property
     def space(self) -> Space:
-        return Space.of(self.mdp) if self.form == "state" else lifted_space(self.mdp)
+        return Space.of(self.mdp, self.mdp.mask) if self.form == "state" else lifted_space(self.mdp)
 
     @cached_property
     def pair_of_choice(self) -> Ints:
@@ -74,6 +76,11 @@ class Program:
     def weighting(self) -> Floats:
         """D^(-1/2) F D^(-1/2) is F times these, entry by entry."""
         return 1 / (self.q[self.space.pattern.rows] * self.q[self.space.pattern.columns])
+
+    @cached_property
+    def optimal_occupancy(self) -> Floats:
+        """x*, laid out as the space's rows."""
+        return (self.optimal_law[self.space.owner] * self.space.share)[:, None] * self.per_choice(self.optimum.policy)
 
     def per_choice(self, table: Floats) -> Floats:
         """An (S, A) table laid out as the space's rows: in the lifted form, each row takes its next state's."""
@@ -104,11 +111,6 @@ class Solution(NamedTuple):
     gap: float | None
 
 
-class Lifted(NamedTuple):
-    policy: Floats
-    occupancy: Floats
-
-
 def lifted_space(mdp: MDP) -> Space:
     """The lifted program's feasible set: chains over pairs, in which a' may depend on all of (s, a, s')."""
     if mdp.P.nnz * mdp.n_actions > MOST_LIFTED_ENTRIES:
@@ -120,12 +122,4 @@ def lifted_space(mdp: MDP) -> Space:
     allowed, owner = mdp.mask[mdp.P.indices], number.ravel()[row_of_entries(mdp.P)]
     ends = np.flatnonzero(allowed), number[mdp.P.indices][allowed]
     successors = sp.csr_array((np.ones(allowed.sum()), ends), shape=(allowed.size, int(mdp.mask.sum())))
-
-    def evaluate(table: Floats) -> Any:
-        used = mdp.P.data[:, None] * table
-        matrix = with_data(space.pattern.graph, space.to_flow @ used.ravel()).copy()
-        matrix.eliminate_zeros()
-        return Lifted(table, Chain(matrix).stationary[owner, None] * used)
-
-    space = Space(successors, allowed, owner, mdp.P.data, evaluate)
-    return space
+    return Space(successors, allowed, owner, mdp.P.data)

@@ -1,20 +1,13 @@
-"""Largest singular values: the certified bound σ₂, and the norm in the poster's surrogate.
+"""The Schatten norm ‖N‖ₚ = (Σ σᵢᵖ)^(1/p). It is convex in N, smooth, and falls to the spectral norm as p grows."""
 
-The stand-in is the Schatten norm ‖N‖ₚ = (Σ σᵢᵖ)^(1/p). It is convex in N, smooth, and falls to ‖N‖₂ as p grows.
-"""
-
-from collections.abc import Callable, Iterator
-from functools import partial
+from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
 
 from stablemix.arrays import Floats
 from stablemix.chains.linear import Pattern
-from stablemix.evaluation import Evaluation
-from stablemix.planning.criteria import powers
-from stablemix.planning.optimiser.search import Path, Stage
-from stablemix.planning.optimiser.space import Point, Slope
+from stablemix.criteria import powers
 
 DENSE_UP_TO = 200
 
@@ -75,35 +68,3 @@ def dual_matrix(pattern: Pattern, entries: Floats, q: Floats, p: int) -> tuple[f
     left = matrix @ right
     nuclear = max(float(np.linalg.norm(left, axis=0) @ np.linalg.norm(right, axis=0)), 1e-200)
     return float(np.vdot(left, left)) / nuclear, (left @ right.T)[pattern.rows, pattern.columns] / nuclear
-
-
-def soft_bound(point: Point, softness: Softness) -> tuple[float, Callable[[], Slope]]:
-    """‖D^(1/2) M D^(-1/2) − √η √ηᵀ‖ₚ, with the policy's own D = diag(η)."""
-    pattern, law = point.space.pattern, np.maximum(point.law, 1e-280)
-    root = np.sqrt(law)
-    ratios = root[pattern.rows] / root[pattern.columns]
-    value, gradient = soft_norm(pattern, point.entries * ratios, root, softness)
-
-    def slope() -> Slope:
-        # The other singular vectors are orthogonal to √η, so the rank-one term adds nothing.
-        to_entries = gradient() * ratios
-        to_logs = to_entries * point.entries / 2
-        to_law = (
-            np.bincount(pattern.rows, to_logs, pattern.n) - np.bincount(pattern.columns, to_logs, pattern.n)
-        ) / law
-        return point.slope(to_entries, to_law)
-
-    return value, slope
-
-
-class Bound:
-    def figure(self, result: Evaluation) -> tuple[float, float]:
-        return result.bound, 0.0
-
-    def stages(self, path: Path) -> Iterator[Stage]:
-        small, softness = path.problem.space.n <= DENSE_UP_TO, Softness(0)
-        orders = (16, 64, 256, 1024, 8192, 65536) if small else (32, 256, 1024, 4096)
-        polish = [(orders[-1], 15)] * (0 if path.problem.ceiling is None else 3)
-        for p, evaluations in [(p, 80 if small else 40) for p in orders] + polish:
-            softness = sharpened(softness, 0 if small or p <= 32 else path.result.bound, p)
-            yield Stage(partial(soft_bound, softness=softness), evaluations)

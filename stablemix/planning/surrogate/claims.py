@@ -39,7 +39,7 @@ def sigma_inequality(surrogate: Evaluation, optimum: Evaluation) -> Inequality:
 
 
 def _second_singular_value(mdp: MDP, policy: Floats, weights: Floats) -> float | None:
-    """The rows of Π D^(-1/2) are orthogonal, so their lengths can stand in for them: an (SA, S) matrix is enough."""
+    """The rows of Π D^(-1/2) are orthogonal, so their lengths can replace them: an (SA, S) matrix is enough."""
     pairs = np.flatnonzero(mdp.mask)
     lengths = np.sqrt(np.bincount(pairs // mdp.n_actions, policy.ravel()[pairs] ** 2 / weights))
     matrix = sp.diags_array(np.sqrt(weights)) @ mdp.P[pairs] @ sp.diags_array(lengths)

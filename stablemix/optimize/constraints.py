@@ -1,4 +1,4 @@
-"""Limits that are convex in the occupancy x. Each is met where its `excess` is at most 0."""
+"""Constraints that are convex in the occupancy x. Each is met where its `excess` is at most 0."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass

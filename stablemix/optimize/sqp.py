@@ -5,16 +5,17 @@ several times fewer evaluations than a penalty around an unconstrained method.
 """
 
 from collections.abc import Callable
-from typing import Protocol
+from typing import Protocol, TypeVar
 
 import numpy as np
 from scipy.linalg import blas
 
 from stablemix.arrays import Floats
 
-LONGEST_STEP = 0.15
+LONGEST_STEP = 0.15  # in any one coordinate: a probability moves by less than half
 LARGEST_MULTIPLIER = 1e4  # where the constraints cannot be met, the step just lessens their excess
-MARGIN = 1e-7
+TOLERANCE = 1e-8  # a fall in f that is not worth a step
+MARGIN = 1e-7  # how far inside a constraint with no tolerance to aim, so that rounding cannot break it
 
 
 class Trial(Protocol):
@@ -33,6 +34,9 @@ class Trial(Protocol):
 
     @property
     def jacobian(self) -> Floats: ...
+
+
+T = TypeVar("T", bound=Trial)
 
 
 class Curvature:
@@ -78,7 +82,7 @@ class Curvature:
         self.products[: self.count, : self.count] = self.products[oldest:, oldest:]
 
 
-class Descent:
+class SQP:
     """One path downhill. Its function may be swapped for a sharper one between calls; the curvature carries over."""
 
     def __init__(self, theta: Floats) -> None:
@@ -88,22 +92,22 @@ class Descent:
     def forget(self) -> None:
         self.curvature = Curvature(len(self.theta))
 
-    def run(self, at: Callable[[Floats], Trial], evaluations: int, tolerance: float) -> Trial:
-        """Step until the evaluations are spent, or a few steps in a row promise less than `tolerance`."""
+    def run(self, at: Callable[[Floats], Trial], evaluations: int) -> None:
+        """Step until the evaluations are spent, or a few steps in a row promise next to nothing."""
         here, idle = at(self.theta), 0
         while evaluations > 0 and idle < 4 and np.isfinite(here.value):
             direction = self._direction(here)
             there, promise, used = self._line_search(at, here, direction)
-            evaluations, idle = evaluations - used, idle + 1 if promise < tolerance else 0
+            evaluations -= used
+            idle = idle + 1 if promise < TOLERANCE else 0
             if there is not None:
                 change = there.gradient - here.gradient + self.multipliers @ (there.jacobian - here.jacobian)
                 self.curvature.learn(there.theta - here.theta, change)
                 here, self.theta = there, there.theta
-            elif self.curvature.count and promise >= tolerance:
+            elif self.curvature.count and promise >= TOLERANCE:
                 self.forget()
             else:
                 break
-        return here
 
     def _direction(self, here: Trial) -> Floats:
         gradients = np.vstack([here.gradient, here.jacobian])
@@ -137,13 +141,15 @@ class Descent:
             length *= min(max(parabola, 0.1), 0.5)
         return None, promise, used
 
-    def restored(self, at: Callable[[Floats], Trial], here: Trial, tolerances: Floats) -> Trial:
+    def restored(self, at: Callable[[Floats], T], tolerances: Floats) -> T:
         """Newton steps onto the constraints, along the directions in which f suffers least."""
+        here = at(self.theta)
         for _ in range(25):
             if not (here.excess > tolerances / 2).any():
                 break
             normals = self.curvature.times(here.jacobian)
-            step = -_multipliers(here.jacobian @ normals.T, here.excess + MARGIN * (tolerances == 0), np.inf) @ normals
+            aim = np.where(tolerances == 0, here.excess + MARGIN, here.excess)
+            step = -_multipliers(here.jacobian @ normals.T, aim, np.inf) @ normals
             there = at(here.theta + step / max(1, np.abs(step).max() / LONGEST_STEP))
             if not there.excess.max() < 2 * here.excess.max():
                 break

@@ -20,12 +20,12 @@ FLOOR = 1e-12  # keeps every allowed move possible, so that there is always one 
 PullBack: TypeAlias = Callable[[Floats], Floats]
 
 
-class Rows:
+class Coordinates:
     def __init__(self, allowed: Bools) -> None:
         self.allowed = allowed.astype(float)
         self.free = np.flatnonzero(allowed & (allowed.sum(axis=1, keepdims=True) > 1))
 
-    def coordinates(self, policy: Floats) -> Floats:
+    def of(self, policy: Floats) -> Floats:
         return np.cbrt(policy.ravel()[self.free])
 
     def policy(self, theta: Floats) -> tuple[Floats, PullBack]:
@@ -37,7 +37,7 @@ class Rows:
 
     def nearest(self, policy: Floats) -> Floats:
         """The table as these coordinates can express it."""
-        return self.policy(self.coordinates(policy))[0]
+        return self.policy(self.of(policy))[0]
 
     def _normalised(self, weights: Floats) -> tuple[Floats, PullBack]:
         policy = weights / (weights @ np.ones(weights.shape[1]))[:, None]
@@ -48,7 +48,7 @@ def _centred(values: Floats, policy: Floats) -> Floats:
     return policy * (values - np.einsum("sa,sa->s", policy, values)[:, None])
 
 
-class TargetRows(Rows):
+class TargetCoordinates(Coordinates):
     """Policies whose stationary law is a given η: π(a|s) ∝ |θ(s, a)|³ exp((P h)(s, a)), with h chosen to balance.
 
     That h minimises Σₛ η(s) log Σₐ |θ|³ exp(P h) − ηᵀh, which is convex, so Newton's method finds it.
@@ -57,7 +57,7 @@ class TargetRows(Rows):
     def __init__(self, allowed: Bools, mdp: MDP, target: Floats) -> None:
         super().__init__(allowed)
         self.target, self.held = target, np.flatnonzero(target)
-        self.P = sp.diags_array(np.repeat(target > 0, mdp.n_actions) * 1.0) @ mdp.P[:, self.held]
+        self.P = sp.diags_array(np.repeat(target > 0, mdp.n_actions).astype(float)) @ mdp.P[:, self.held]
         self.P = self.P.toarray() if self.P.shape[0] * len(self.held) ** 2 < 3e7 else self.P.tocsr()
         self.potential = np.zeros(len(self.held))
 

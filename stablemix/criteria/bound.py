@@ -1,0 +1,50 @@
+"""The bound σ₂ = ‖D^(1/2) M D^(-1/2) − √η √ηᵀ‖₂ ≥ SLEM, with D = diag(η). It is approximated by Schatten norms."""
+
+from collections.abc import Callable, Iterator
+from functools import partial
+
+import numpy as np
+
+from stablemix.chains.structure import blocks
+from stablemix.criteria import schatten
+from stablemix.criteria.base import Criterion, Differentiable, Gradient, Iterate, Progress, Stage
+from stablemix.criteria.schatten import Softness, sharpened, soft_norm
+from stablemix.evaluation import Evaluation
+
+
+class Bound(Criterion):
+    name = "bound"
+    label = "bound"
+    ceiling_option = "max_slem"
+
+    def value(self, result: Evaluation) -> float:
+        return result.bound
+
+    def obstacle(self, result: Evaluation) -> str | None:
+        if blocks(result.mdp.core.graph).recurrent.all():
+            return None
+        return 'Some states are transient under every policy, so the bound is always 1. Use criterion="slem".'
+
+    def stages(self, progress: Callable[[], Progress]) -> Iterator[Stage]:
+        tuning, softness = progress().tuning, Softness(0)
+        exact = progress().chain.pattern.n <= schatten.DENSE_UP_TO
+        for p in tuning.bound_orders if exact else tuning.large_bound_orders:
+            softness = sharpened(softness, 0 if exact or p <= 32 else progress().evaluate().bound, p)
+            yield Stage(partial(soft_bound, softness=softness), 80 if exact else 40)
+
+
+def soft_bound(chain: Iterate, softness: Softness) -> Differentiable:
+    """‖D^(1/2) M D^(-1/2) − √η √ηᵀ‖ₚ."""
+    pattern, law = chain.pattern, np.maximum(chain.law, 1e-280)
+    root = np.sqrt(law)
+    ratios = root[pattern.rows] / root[pattern.columns]
+    value, to_scaled = soft_norm(pattern, chain.entries * ratios, root, softness)
+
+    def gradient() -> Gradient:
+        # The other singular vectors are orthogonal to √η, so the rank-one term adds nothing.
+        to_entries = to_scaled() * ratios
+        to_logs = to_entries * chain.entries / 2
+        outward, inward = (np.bincount(ends, to_logs, pattern.n) for ends in (pattern.rows, pattern.columns))
+        return Gradient(to_entries, (outward - inward) / law)
+
+    return value, gradient

@@ -1,0 +1,1 @@
+"""The optimiser that every planner uses: policy coordinates, constraints, SQP, and the search over starts."""
