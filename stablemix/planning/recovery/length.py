@@ -6,11 +6,13 @@ steps can be had in more, and doubling and bisection find the fewest.
 
 import math
 from collections.abc import Callable, Iterator
+from typing import NamedTuple
 
 import numpy as np
 
 from stablemix.deadline import Deadline
 from stablemix.planning.recovery.course import Course
+from stablemix.planning.recovery.hand_over import ROUNDING, target_law
 from stablemix.planning.recovery.problem import Problem
 from stablemix.planning.recovery.program import Program, most_steps
 from stablemix.planning.recovery.solver import NEGLIGIBLE, Solver
@@ -22,22 +24,35 @@ LEVELLED_OFF = 0.01  # the forced cost is taken as final when doubling the horiz
 
 
 def ever_shorter(
-    solver_for: Callable[[int], Solver], ceiling: Callable[[int], float], fewest: int, most: int, deadline: Deadline
+    problem: Problem, fewest: int, ceiling: Callable[[int], float] | None, deadline: Deadline
 ) -> Iterator[Solver]:
     """Solvers that hold a schedule within the ceiling for its length, each shorter than the last.
 
-    The last is the shortest that can be found with `fewest` to `most` steps. There is none if nothing is found.
+    The last is the shortest that can be found with `fewest` steps or more. With no ceiling, costs are left out.
     """
-    too_few, steps = fewest - 1, fewest
-    while not (solver := solver_for(steps)).reaches(ceiling(steps), PASSES_PER_QUESTION):
+
+    def attempt(steps: int) -> tuple[Solver, bool]:
+        program = Program.of(problem, steps)
+        solver = Solver(program.costless() if ceiling is None else program, deadline)
+        return solver, solver.reaches(math.inf if ceiling is None else ceiling(steps), PASSES_PER_QUESTION)
+
+    first, most = first_within_reach(problem), most_steps(problem)
+    if first is None or fewest > most:
+        return
+    steps = max(first, fewest)
+    too_few = steps - 1
+    while True:
+        solver, reached = attempt(steps)
+        if reached:
+            break
         if steps >= most or (solver.bound == math.inf and breaks_limits(solver.program, deadline)):
             return
         too_few, steps = steps, min(max(2 * steps, 1), most)
     yield solver
     while steps - too_few > 1:
         middle = (too_few + steps) // 2
-        solver = solver_for(middle)
-        if solver.reaches(ceiling(middle), PASSES_PER_QUESTION):
+        solver, reached = attempt(middle)
+        if reached:
             steps = middle
             yield solver
         else:
@@ -50,17 +65,40 @@ def breaks_limits(program: Program, deadline: Deadline) -> bool:
     return not solver.reaches(most_passes=PASSES_PER_QUESTION) and solver.bound == math.inf
 
 
-def forced_by_limits(problem: Problem, deadline: Deadline) -> Solver:
-    """The solved program of keeping to the limits with no hurry to settle, on a horizon that is long enough to tell."""
-    horizon, before = min(FIRST_HORIZON, most_steps(problem)), 0.0
+class Forced(NamedTuple):
+    """What keeping to the limits costs with no hurry to settle. Both are infinite if the limits cannot be kept."""
+
+    cost: float
+    bound: float
+
+
+def forced_by_limits(problem: Problem, deadline: Deadline) -> Forced:
+    """The cost of the open-ended program, on a horizon that is doubled until the cost stops growing.
+
+    After that it may fall, as a schedule can go on earning more than a hand-over policy that is not optimal.
+    """
+    horizon, forced = min(FIRST_HORIZON, most_steps(problem)), Forced(0.0, 0.0)
     while True:
-        solver = Solver(Program.of(problem, horizon).open_ended().without_gains(), deadline)
+        solver = Solver(Program.of(problem, horizon).open_ended(), deadline)
         solver.minimise()
-        if solver.policies is None or horizon == most_steps(problem) or 0 < solver.cost < (1 + LEVELLED_OFF) * before:
-            return solver
+        cost = solver.bound if solver.policies is None else solver.cost
+        levelled_off = cost != 0 and cost <= (1 + LEVELLED_OFF) * forced.cost
+        forced = Forced(max(cost, forced.cost), max(solver.bound, forced.bound))
+        if solver.policies is None or levelled_off or horizon == most_steps(problem):
+            return forced
         if all(map(Course(problem, solver.policies).keeps, problem.sides)):
-            return solver
-        horizon, before = min(2 * horizon, most_steps(problem)), solver.cost
+            return forced
+        horizon = min(2 * horizon, most_steps(problem))
+
+
+def first_within_reach(problem: Problem) -> int | None:
+    """The first step at which the states that units can be in hold all but epsilon of the target, if there is one."""
+    arrivals, possible = problem.then.mdp.graph.T.tocsr(), problem.start > 0
+    for steps in range(most_steps(problem) + 1):
+        if target_law(problem.then, problem.start, steps)[~possible].sum() <= problem.epsilon + ROUNDING:
+            return steps
+        possible = arrivals @ possible > 0
+    return None
 
 
 def allowance_per_step(problem: Problem) -> float:

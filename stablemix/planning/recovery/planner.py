@@ -114,11 +114,8 @@ class _Search:
         else:
             self._cheapest(self.steps)
 
-    def _solver_for(self, steps: int) -> Solver:
-        return Solver(Program.of(self.problem, steps), self.deadline)
-
     def _cheapest(self, steps: int) -> None:
-        solver = self.solver = self._solver_for(steps)
+        solver = self.solver = Solver(Program.of(self.problem, steps), self.deadline)
         solver.minimise()
         if solver.policies is None and not solver.finished:
             # At the edge of what can be had, any schedule is easier to find than a cheap one.
@@ -146,7 +143,7 @@ class _Search:
         if self.solver is not None:
             self.solver.minimise()
         elif not self.findings:
-            self._refuse("No schedule was found, of any length.")
+            self._refuse("No schedule of any length was found that meets the request at the cost allowed.")
 
     def _affordable(self, fewest: int) -> Iterable[Solver]:
         """Ever shorter schedules that do not cost too much."""
@@ -155,7 +152,7 @@ class _Search:
         if forced.bound == math.inf:
             return ()
         if most_cost is None:
-            fixed, per_step = forced.bound if forced.policies is None else forced.cost, allowance_per_step(problem)
+            fixed, per_step = forced.cost, allowance_per_step(problem)
         elif forced.bound > most_cost and problem.then_is_unbeaten:
             self.findings.append(
                 f"However many steps are taken, the limits force a cost of at least {forced.bound:.6g}, "
@@ -164,8 +161,7 @@ class _Search:
             return ()
         else:
             fixed, per_step = most_cost, 0.0
-        most = most_steps(problem)
-        return ever_shorter(self._solver_for, lambda steps: fixed + per_step * steps, fewest, most, self.deadline)
+        return ever_shorter(problem, fewest, lambda steps: fixed + per_step * steps, self.deadline)
 
     def _refuse(self, verdict: str) -> None:
         self.findings.append(verdict)

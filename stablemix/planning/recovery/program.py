@@ -84,10 +84,6 @@ class Program:
         """The program with the limits on its own steps, and nothing asked of the hand-over."""
         return replace(self, forecasts=self.forecasts[:0], barred_ends=np.zeros_like(self.barred_ends), radius=1.0)
 
-    def without_gains(self) -> "Program":
-        """The program in which nothing is earned by doing better than the hand-over policy."""
-        return replace(self, costs=np.maximum(self.costs, 0.0))
-
     def costless(self) -> "Program":
         """The program in which every schedule that meets the conditions is as good as another."""
         return replace(self, costs=np.where(np.isfinite(self.costs), 0.0, np.inf))

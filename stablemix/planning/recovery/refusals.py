@@ -24,24 +24,28 @@ def ways_on(problem: Problem, steps: int | None, deadline: Deadline) -> Iterator
             f"Even the settled fleet has {side.name} at {side.sign * problem.steady_peak(side):.6g}, so no schedule "
             f"keeps it {_asked(side)}. For that, pass then= a plan that was made under the limit."
         )
-    if steps is not None and not problem.unsettled_sides:
-        fewest = fewest_steps(problem, steps + 1, deadline)
-        if fewest is not None:
-            yield f"The fewest steps that can be had are {fewest}."
+    fewest = None
+    if not problem.unsettled_sides:
+        fewest = fewest_steps(problem, 0 if steps is None else steps + 1, deadline)
+    if fewest is not None:
+        yield f"The fewest steps that can be had are {fewest}."
+        if steps is None or not problem.sides:
+            return
     unlimited = fewest_steps(problem.without_limits(), 0, deadline)
     if unlimited is None:
         yield (
             f"Even without limits, no schedule of up to {most_steps(problem):,} steps brings the fleet within "
-            f"epsilon = {problem.epsilon:g} of its steady state. Raise epsilon."
+            f"epsilon = {problem.epsilon:g} of its steady state. A fleet stays in step for ever if the state holds a "
+            "clock, or if no action can change its rhythm."
         )
         return
     if steps is None:
         steps = min(ROOMY * max(unlimited, 1), most_steps(problem))
-    elif steps < unlimited and problem.sides:
+    elif steps < unlimited:
         yield f"Even without limits it takes {unlimited} steps."
-        steps = min(ROOMY * unlimited, most_steps(problem))
-        if not problem.unsettled_sides and fewest is not None:
+        if fewest is not None:
             return
+        steps = min(ROOMY * unlimited, most_steps(problem))
     for place, side in enumerate(problem.sides):
         peak = lowest_peak(problem, place, steps, deadline)
         if peak is not None:
@@ -53,15 +57,9 @@ def _asked(side: Side) -> str:
     return f"{'at most' if side.sign > 0 else 'at least'} {side.sign * side.bound:.6g}"
 
 
-def _at_any_cost(problem: Problem, steps: int, deadline: Deadline) -> Solver:
-    return Solver(Program.of(problem, steps).costless(), deadline)
-
-
 def fewest_steps(problem: Problem, fewest: int, deadline: Deadline) -> int | None:
     """The length of the shortest schedule at any cost, from `fewest` on."""
-    most = most_steps(problem)
-    solvers = ever_shorter(lambda steps: _at_any_cost(problem, steps, deadline), lambda _: 0, fewest, most, deadline)
-    return min((solver.program.steps for solver in solvers), default=None)
+    return min((solver.program.steps for solver in ever_shorter(problem, fewest, None, deadline)), default=None)
 
 
 def lowest_peak(problem: Problem, place: int, steps: int, deadline: Deadline) -> float | None:
@@ -73,7 +71,7 @@ def lowest_peak(problem: Problem, place: int, steps: int, deadline: Deadline) ->
         relaxed = problem.with_bound(place, bound)
         if relaxed.unsettled_sides:
             return None
-        solver = _at_any_cost(relaxed, steps, deadline)
+        solver = Solver(Program.of(relaxed, steps).costless(), deadline)
         solver.reaches(most_passes=PASSES_PER_QUESTION)
         return None if solver.policies is None else min(Course(problem, solver.policies).peak(side.table), bound)
 

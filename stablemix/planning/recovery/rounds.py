@@ -18,9 +18,9 @@ import numpy as np
 from stablemix.arrays import Floats
 from stablemix.planning.recovery.program import Outcome, Prices, Program
 
-MEMORY = 20  # of L-BFGS, in steps
-DAMPING = 1e-4  # a slight pull towards the last prices, which keeps them finite when C cannot be reached
-UNDECIDED_SHARE = 0.3  # about the share of a load's units whose action a change of price can turn
+MEMORY = 40  # of L-BFGS, in steps
+DAMPING = 1e-5  # a slight pull towards the last prices, which keeps them finite when C cannot be reached
+UNDECIDED_SHARE = 0.6  # about the share of a load's units whose action a change of price can turn
 EVEN_SHARE = 0.1  # mass spread over all states in their weights, so that an empty state's price can move too
 
 
