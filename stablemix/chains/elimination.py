@@ -20,16 +20,17 @@ MOST_ENTRIES = 100_000_000  # in each factor: some GB in all
 class Elimination:
     """A = (I − lower)(diag(pivots) − upper) in a reordering, with nonnegative `lower` and `upper`."""
 
-    def __init__(self, moves: Sparse, leak: Floats) -> None:
+    def __init__(self, moves: Sparse, leak: Floats, extra_leak: float = 0.0) -> None:
         # Farthest from a leak first: each state then has an edge to a later one, so no pivot underflows.
         self.order = np.lexsort((band_positions(moves), -hops_from(moves.T.tocsr(), np.flatnonzero(leak))))
         self.position = np.argsort(self.order)
         if front_widths(moves, self.position).sum() > MOST_ENTRIES:
             raise PlanningError(
-                f"This chain of {len(leak):,} states is too badly conditioned for iterative methods and too "
-                "densely connected for exact elimination. It nearly falls apart into classes: analyse those one by one."
+                f"This chain of {len(leak):,} states could not be solved: some of its states are left so rarely that "
+                "iteration does not converge, and exact elimination would not fit in memory. If the rarest "
+                "transitions do not matter to you, set their probabilities to 0."
             )
-        self.lower, self.pivots, self.upper = _factor(moves[self.order][:, self.order], leak[self.order])
+        self.lower, self.pivots, self.upper = _factor(moves[self.order][:, self.order], leak[self.order] + extra_leak)
 
     def solve(self, b: Floats, left: bool = False) -> Floats:
         """y with A y = b, or with y A = b."""

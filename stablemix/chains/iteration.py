@@ -47,15 +47,33 @@ def settled_law(forward: Matrix, start: Floats, tolerance: float) -> Floats | No
     return settled(advance, start / start.sum(), tolerance)
 
 
+def common_offset(values: Floats) -> float:
+    """The number nearest to 0 within the range of the values. Taking it off makes none of them larger."""
+    return float(min(max(0.0, values.min()), values.max()))
+
+
+def reward_scale(reward: Floats, gain: float) -> float:
+    """The size of the differences between rewards that matter, for tolerances.
+
+    An offset does not change it. Nor do ruinous penalties, however many, or a few jackpots.
+    """
+    return max(min(float(np.median(np.abs(reward - gain))), float(reward.max()) - gain), 0.0)
+
+
 def settled_average(matrix: Matrix, reward: Floats) -> float | None:
     """The long-run average of a reward, if it is the same from every start. It lies between the extremes of Mᵗ r."""
+    offset = common_offset(reward)
+    reward = reward - offset
+    if not reward.any():
+        return offset
 
     def advance(values: Floats) -> tuple[Floats, float]:
         values = after(matrix, values, ROUND)
-        return values, float(np.ptp(values) / max(np.abs(values).max(), 1e-300))
+        return values, float(np.ptp(values))
 
-    values = settled(advance, reward, 2e-13)
-    return None if values is None else float(values.min() + values.max()) / 2
+    first = after(matrix, reward, ROUND)
+    values = settled(advance, first, 2e-13 * reward_scale(reward, float(np.median(first))))
+    return None if values is None else offset + common_offset(values)  # so a gain of 0 is exactly 0
 
 
 def settled_bias(matrix: Matrix, surplus: Floats, bias: Floats, tolerance: float) -> Floats | None:

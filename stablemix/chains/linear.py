@@ -22,9 +22,9 @@ Solve: TypeAlias = Callable[[Floats, bool], Floats]  # (b, left) -> y with A y =
 DENSE_LU_STATES = 130  # up to here a dense LU costs less than looking for a sparse order
 FILLED_LU_STATES = 700  # up to here a dense LU beats Krylov methods on a graph that fills in
 WIDEST_BAND = 250  # past this, SuperLU's fill-reducing order beats the banded LU
+CHEAP_BAND_WORK = 200  # multiplications per entry: such an LU costs less than the search for a better order
 MOST_BAND_ENTRIES = 1e8  # 800 MB
 MOST_LU_WORK = 2e9  # multiplications: about a second
-RESCUE_LU_STATES = 3000  # up to here even a complete fill-in takes only seconds
 KRYLOV_STEPS = 500  # a run that needs more is better served by a stronger preconditioner
 KRYLOV_RUNS = 3  # BiCGSTAB's own residual drifts from the true one, and a restart resets it
 MOST_VISITS = 100  # to any state between two visits to its pin: each factor of 10 can cost a digit
@@ -47,11 +47,24 @@ class Pattern:
     @cached_property
     def band(self) -> tuple[Ints, Ints, int, int]:
         """(position, each entry's offset from the diagonal, width below, width above) in the narrower order."""
-        orders = []
-        for position in (np.arange(self.n), self.position):
-            offset = position[self.columns] - position[self.rows]
-            orders.append((position, offset, int(offset.max(initial=0)), int(-offset.min(initial=0))))
-        return min(orders, key=lambda order: order[2] * (order[2] + order[3]))
+        _, _, below, above = self.given_band
+        if self.n * max(below, above) * (below + above) <= CHEAP_BAND_WORK * self.graph.nnz:
+            return self.given_band
+        return min(self.given_band, self._band_in(self.position), key=lambda band: band[2] * (band[2] + band[3]))
+
+    @cached_property
+    def given_band(self) -> tuple[Ints, Ints, int, int]:
+        """The same in the states' own order, which costs next to nothing to find."""
+        return self._band_in(np.arange(self.n))
+
+    def _band_in(self, position: Ints) -> tuple[Ints, Ints, int, int]:
+        offset = position[self.columns] - position[self.rows]
+        return position, offset, int(offset.max(initial=0)), int(-offset.min(initial=0))
+
+    @cached_property
+    def front_width(self) -> float:
+        """The root mean square of the states in play during an elimination, which takes n times its square."""
+        return float(np.sqrt(np.mean(front_widths(self.graph, self.position) ** 2)))
 
     @cached_property
     def method(self) -> str:
@@ -61,7 +74,7 @@ class Pattern:
         below, above = self.band[2:]
         if max(below, above) <= min(WIDEST_BAND, self.n // 4) and self.n * (2 * below + above) < MOST_BAND_ENTRIES:
             return "banded"
-        width = np.sqrt(np.mean(front_widths(self.graph, self.position) ** 2))
+        width = self.front_width
         if width <= min(3 * np.sqrt(self.n), self.n / 10):
             return "sparse" if self.n * width**2 <= MOST_LU_WORK else "incomplete"
         return "dense" if self.n <= FILLED_LU_STATES or self.graph.nnz > self.n**2 / 20 else "krylov"
@@ -69,13 +82,6 @@ class Pattern:
     @property
     def iterative(self) -> bool:
         return self.method in ("krylov", "incomplete")
-
-    def escalate(self) -> None:
-        """After an iterative method fails. Trees and long random cycles have wide fronts, yet fill in little."""
-        if self.n <= RESCUE_LU_STATES or self.off_diagonal.sum() <= 2 * self.n:
-            self.method = "sparse"
-        elif self.method == "krylov":
-            self.method = "incomplete"
 
 
 class Pinned:

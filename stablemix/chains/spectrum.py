@@ -74,7 +74,7 @@ def _block_mode(block: Sparse, closed: bool, long_run: LongRun | None) -> Mode:
     long_run = long_run or LongRun(block, blocks(block))
     u = long_run.log_masses / 2
     found = _scaled_mode(block, u, closed)
-    if found.error <= ACCURATE or long_run.pattern.iterative:
+    if found.error <= ACCURATE or long_run.fills_in:
         return found
     return min(found, _scaled_mode(block, balancing(block, u), closed), key=lambda mode: mode.error)
 

@@ -1,0 +1,138 @@
+"""The compiled solvers, each against dense algebra or a closed form, and the models that need them."""
+
+import copy
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+import scipy.sparse as sp
+from builders import awkward_mdp, birth_death, chain_of, limit_matrix, random_chain, shuffled
+
+from stablemix import MDP, evaluate, stationary
+from stablemix.chains.linear import Pattern, heavily_pinned
+from stablemix.chains.long_run import LongRun, Method
+from stablemix.chains.structure import blocks
+from stablemix.planning.optimal import solve_optimal
+
+
+def solved_by(method, matrix):
+    matrix = sp.csr_array(matrix)
+    long_run = LongRun(matrix, blocks(matrix))
+    long_run.method = method
+    return long_run
+
+
+def product_of_walks(walks):
+    """Each step moves one coordinate, so the stationary law is the product of the walks' own."""
+    total = walks[0]
+    for walk in walks[1:]:
+        total = sp.kronsum(walk, total)
+    return sp.csr_array(total / len(walks))
+
+
+def two_well_walk(n, tilt):
+    up = np.where(np.arange(n - 1) < n // 2, 0.02, 0.4 + tilt)
+    down = np.where(np.arange(n - 1) < n // 2, 0.4, 0.02)
+    masses = np.cumprod(np.r_[1, up / down])
+    return birth_death(n, up, down), masses / masses.sum()
+
+
+@pytest.mark.parametrize("method", [Method.MANY_SWEEPS, Method.MULTILEVEL])
+def test_each_solver_on_every_structure(method):
+    answered = 0
+    for seed in range(80):
+        mdp = awkward_mdp(seed)
+        chain = chain_of(mdp, mdp.mask / mdp.mask.sum(axis=1, keepdims=True))
+        reward, limit = np.random.default_rng(seed).random(len(chain)), limit_matrix(chain)
+        long_run = solved_by(method, chain)
+        gains = long_run.averages(reward)
+        bias = long_run.bias(reward - gains)
+        assert gains == pytest.approx(limit @ reward, abs=1e-11), seed
+        assert bias - chain @ bias == pytest.approx(reward - gains, abs=1e-10), seed
+        assert long_run.limit(mdp.initial) == pytest.approx(limit.mean(axis=0), abs=1e-11), seed
+        answered += long_run.method is method
+    assert answered >= 78
+
+
+def test_sweeps_solve_a_chain_of_many_blocks_in_any_order():
+    n = 900
+    inner = sp.block_diag([random_chain(30, 3, k) for k in range(n // 30)])
+    onward = sp.eye_array(n, k=30) + sp.diags_array(np.arange(n) >= n - 30, dtype=float)
+    chain = shuffled(sp.csr_array(0.99 * inner + 0.01 * onward))
+    long_run, reward = solved_by(Method.MANY_SWEEPS, chain), np.random.default_rng(0).random(n)
+    surplus = reward - long_run.averages(reward)
+    bias = long_run.bias(surplus)
+    assert long_run.method is Method.MANY_SWEEPS
+    assert bias - chain @ bias == pytest.approx(surplus, abs=1e-9)
+
+
+def test_a_lattice_with_eight_wells_keeps_every_masses_digits():
+    walks, laws = zip(*(two_well_walk(21, tilt) for tilt in (0, 0.01, -0.02)), strict=True)
+    chain = product_of_walks(walks)
+    long_run = LongRun(chain, blocks(chain))
+    assert long_run.class_laws == pytest.approx(np.kron(np.kron(laws[0], laws[1]), laws[2]), rel=1e-9, abs=0)
+    assert long_run.method is Method.MULTILEVEL
+
+
+def test_a_trap_behind_a_barrier_that_underflows_is_not_missed():
+    half = 500
+    up, down = np.r_[[0.05] * half, [0.5] * half], np.r_[[0.45] * half, [0.05] * half]
+    for method in (Method.MANY_SWEEPS, Method.MULTILEVEL):
+        law = solved_by(method, birth_death(2 * half + 1, up, down)).class_laws
+        assert law[[0, -1]] == pytest.approx([0.9**half * 0.9, 0.9], rel=1e-8, abs=0)
+
+
+@pytest.mark.parametrize("coupling", [1e-7, 1e-13])
+def test_large_clusters_that_nearly_decompose(coupling):
+    """Every state of a cluster jumps to its twin in the other, three times as often from the second."""
+    n = 1500
+    inner = [random_chain(n, 3, a) for a in range(2)]
+    switch = np.array([[1 - coupling, coupling], [3 * coupling, 1 - 3 * coupling]])
+    alone = MDP(inner, np.random.default_rng(0).random((n, 2)), layout="ass")
+    mdp = MDP([sp.kron(switch, chain) for chain in inner], np.vstack([alone.r, alone.r + 1]), layout="ass")
+    expected, (policy, advantage) = solve_optimal(alone), solve_optimal(mdp)
+    best, result = evaluate(alone, expected.policy), evaluate(mdp, policy)
+    assert advantage == pytest.approx(np.vstack([expected.advantage] * 2), abs=1e-8)
+    assert result.gain == pytest.approx(best.gain + 1 / 4, abs=1e-10)
+    assert result.stationary == pytest.approx(np.kron([3 / 4, 1 / 4], best.stationary), rel=1e-9, abs=0)
+    assert result.chain.long_run.method is Method.MULTILEVEL
+
+
+def test_a_slippery_lattice_satisfies_the_optimality_equation():
+    side = 14
+    still, moves = sp.eye_array(side), [birth_death(side, 1.0, 0.0), birth_death(side, 0.0, 1.0)]
+    steps = [
+        sp.kron(sp.kron(a, b), c)
+        for m in moves
+        for a, b, c in ((m, still, still), (still, m, still), (still, still, m))
+    ]
+    slip = sum(steps) / 6
+    mdp = MDP(
+        [0.75 * step + 0.25 * slip for step in steps], np.random.default_rng(3).random((side**3, 6)), layout="ass"
+    )
+    result = evaluate(mdp, solve_optimal(mdp).policy)
+    increments = (mdp.r + (mdp.P @ result.bias).reshape(-1, 6)).max(axis=1) - result.bias
+    assert increments == pytest.approx(result.gain, abs=1e-10)
+
+
+def test_a_light_pin_is_replaced():
+    chain = birth_death(30, 0.2, 0.4)
+    system, visits = heavily_pinned(Pattern(chain), chain.data, np.arange(30.0))
+    assert system.pins == [0]
+    assert visits == pytest.approx(0.5 ** np.arange(30), rel=1e-12)
+
+
+def test_a_solved_chain_can_be_copied():
+    chain = random_chain(1000, 3, 0)
+    long_run = LongRun(chain, blocks(chain))
+    assert long_run.is_easy
+    assert copy.deepcopy(long_run).class_laws == pytest.approx(stationary(chain))
+
+
+def test_small_models_do_not_import_numba():
+    code = (
+        "import sys, stablemix; from stablemix.envs.families import thermostat;"
+        "plan = stablemix.optimal_plan(thermostat(100)); plan.slem, plan.bias; sys.exit('numba' in sys.modules)"
+    )
+    assert subprocess.run([sys.executable, "-c", code]).returncode == 0
