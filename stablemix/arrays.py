@@ -1,8 +1,9 @@
-"""Array types, size limits, and the checks that turn users' numbers into probability rows."""
+"""Array types, size limits, and the checks that turn users' numbers and frames into probability rows."""
 
 import math
-from collections.abc import Callable
-from typing import TypeAlias, TypeVar
+import sys
+from collections.abc import Callable, Hashable, Sequence
+from typing import TYPE_CHECKING, TypeAlias, TypeGuard, TypeVar
 
 import numpy as np
 import scipy.sparse as sp
@@ -10,6 +11,10 @@ from numpy.typing import ArrayLike, NDArray
 
 from stablemix.errors import ModelError
 
+if TYPE_CHECKING:
+    import pandas as pd
+
+Labels: TypeAlias = Sequence[Hashable]
 Floats: TypeAlias = NDArray[np.float64]
 Ints: TypeAlias = NDArray[np.integer]
 Bools: TypeAlias = NDArray[np.bool_]
@@ -21,8 +26,9 @@ MAX_STATES = 10_000_000
 MAX_PAIRS = 100_000_000
 MAX_TRANSITIONS = 200_000_000
 ALWAYS_ROUNDING = 1e-4  # covers float32 and cut-off tails
-NEVER_ROUNDING = 0.03
+NEVER_ROUNDING = 0.03  # six entries with two decimals, each rounded the same way
 ROUNDED_ZERO = 1e-15  # 1 - p - q can come out this far below 0
+SUM_NOISE = 4e-15  # how far from 1 the floating-point sum of an exact distribution can be
 MOST_MADE_DENSE = 100_000_000  # entries
 
 
@@ -40,7 +46,11 @@ def check_size(n_states: int, n_actions: int, n_transitions: int = 0) -> None:
 
 
 def as_floats(values: Numbers, name: str) -> Floats:
-    """A dense float64 array, or a `ModelError` that says why `values` is not one."""
+    """A dense float64 array, or a `ModelError` that says why `values` is not one. It never drops labels."""
+    if holds_labels(values):
+        raise ModelError(
+            f"{name} holds pandas labels that cannot be matched here. If its order is right, pass .to_numpy() of it."
+        )
     if isinstance(values, sp.sparray | sp.spmatrix):
         if math.prod(values.shape) > MOST_MADE_DENSE:
             raise ModelError(f"{name} is a sparse array of shape {values.shape}, which is too large to be made dense.")
@@ -115,11 +125,62 @@ def normalised_rows(
     off = np.flatnonzero((np.abs(sums - 1) > ALWAYS_ROUNDING) & (True if used is None else used))
     wrong = off[np.abs(sums[off] - 1) > _printing_slack(matrix[off]) + 1e-6] if len(off) else off
     if len(wrong):
-        raise ModelError(f"{name_row(wrong[0])}: the probabilities sum to {sums[wrong[0]]:.9g}, not 1.")
+        total, hint = sums[wrong[0]], _likely_cause(matrix[wrong[:1]].data)
+        raise ModelError(f"{name_row(wrong[0])}: the probabilities sum to {total:.9g}, not 1.{hint}")
     # Rows that are right to the last digits stay as they are, so a saved model reads back bit for bit.
-    matrix.data /= np.where(np.abs(sums - 1) > 4e-15, sums, 1)[rows].clip(min=1e-300)
+    matrix.data /= np.where(np.abs(sums - 1) > SUM_NOISE, sums, 1)[rows].clip(min=1e-300)
     matrix.eliminate_zeros()
     return matrix
+
+
+def _likely_cause(row: Floats) -> str:
+    if row.max(initial=0) <= 1 or row.max() > 2**53:
+        return ""
+    if _near_100(row.sum()):
+        return " They look like percentages: divide them by 100."
+    if (row == np.round(row)).all():
+        return " They look like counts: divide each row by its sum."
+    return ""
+
+
+def _near_100(total: float) -> bool:
+    return bool(abs(total / 100 - 1) <= NEVER_ROUNDING)
+
+
+def from_percent(table: Floats) -> Floats:
+    """A table of transitions as fractions, if its rows show it to be in percent, and else as it is."""
+    with np.errstate(over="ignore", invalid="ignore"):
+        sums = table.sum(axis=1)
+        # The median survives a slip in one row, and the mean a transposition, so that each gets its own message.
+        return table / 100 if _near_100(np.median(sums)) or _near_100(sums.mean()) else table
+
+
+def refuse_transposed(P: Sparse, name: str, way_on: str) -> None:
+    """Refuse (S*A, S) transitions in which some action's columns sum to 1 more nearly than its rows do.
+
+    A slow chain is so near the identity that its transpose would pass for rounding. So a row's error is weighed
+    against its probability of leaving the state, and not against 1.
+    """
+    n_states, n_actions = P.shape[1], P.shape[0] // P.shape[1]
+    if not ((P.data >= -ROUNDED_ZERO) & (P.data <= 1 + NEVER_ROUNDING)).all():
+        return  # such an entry gets a message of its own
+    sums = _row_sums(P)
+    errors = np.abs(sums - 1)
+    if not (errors[sums > 0] > SUM_NOISE).any():
+        return
+    pairs = np.arange(P.shape[0])
+    leaving = sums - P[pairs, pairs // n_actions]
+    errors[errors <= ALWAYS_ROUNDING * leaving + SUM_NOISE] = 0
+    row_errors = errors.reshape(n_states, n_actions).max(axis=0)
+    columns = group_sums(row_of_entries(P) % n_actions * n_states + P.indices, P.data, P.shape[0])
+    column_errors = np.abs(columns - 1).reshape(n_actions, n_states).max(axis=1)
+    transposed = column_errors < np.minimum(row_errors * (1 - ALWAYS_ROUNDING) - SUM_NOISE, NEVER_ROUNDING)
+    if transposed.any():
+        where = f" for the action in position {transposed.argmax()}" if n_actions > 1 else ""
+        raise ModelError(
+            f"{name} looks transposed{where}: its columns sum to 1, but its rows do not. "
+            f"A row must be the law of the next state. {way_on}"
+        )
 
 
 def _row_sums(matrix: Sparse) -> Floats:
@@ -149,3 +210,112 @@ def as_law(values: Numbers, n_states: int, name: str, name_state: Callable[[int]
     if law.shape != (n_states,):
         raise ModelError(f"{name} must have one probability for each of {n_states} states, not shape {law.shape}.")
     return normalised_rows(as_sparse(law[None], name), lambda _: name, name_state).toarray()[0]
+
+
+def is_pandas(values: object) -> "TypeGuard[pd.Series | pd.DataFrame]":
+    """Whether this is a Series or a DataFrame. Whoever has one has imported pandas, so stablemix need not."""
+    pandas = sys.modules.get("pandas")
+    return pandas is not None and isinstance(values, pandas.Series | pandas.DataFrame)
+
+
+def _is_default(axis: "pd.Index") -> bool:
+    """Whether an axis is the 0, 1, 2, ... that pandas supplies where no labels were given."""
+    return isinstance(axis, sys.modules["pandas"].RangeIndex) and (axis.start, axis.step, axis.name) == (0, 1, None)
+
+
+def holds_labels(values: object) -> bool:
+    """Whether this is a Series or DataFrame with labels of the user's own, or a list or dict with such a member."""
+    if "pandas" not in sys.modules:
+        return False
+    if isinstance(values, dict):
+        values = list(values.values())
+    parts = values if isinstance(values, list | tuple) else [values]
+    return any(is_pandas(part) and not all(map(_is_default, part.axes)) for part in parts)
+
+
+def label_positions(given: Labels, labels: Labels, name: str, kind: str) -> Ints:
+    """Where each given label stands among `labels`. "7" matches 7, since `read_csv` leaves a header as text."""
+    position = {label: place for place, label in enumerate(labels)}
+    if not all(label in position for label in given):
+        by_text = {str(label): place for label, place in position.items()}
+        position |= {label: by_text[str(label)] for label in given if label not in position and str(label) in by_text}
+    for label in given:
+        if label not in position:
+            known = ", ".join(map(repr, labels[:3]))
+            raise ModelError(
+                f"{name} has the label {label!r}, which is none of the {len(labels):,} {kind}s ({known}, ...). "
+                f"Use the same labels for the {kind}s everywhere, or pass .to_numpy() to go by position."
+            )
+    places = np.array([position[label] for label in given], dtype=int)
+    repeats = np.bincount(places, minlength=1)
+    if repeats.max() > 1:
+        raise ModelError(f"{name} has the {kind} {labels[int(repeats.argmax())]!r} {repeats.max()} times.")
+    return places
+
+
+def _axis_positions(axis: "pd.Index", labels: Labels, name: str, kind: str) -> Ints:
+    if not _is_default(axis) or len(axis) != len(labels):
+        return label_positions(axis.tolist(), labels, name, kind)
+    if set(labels) == set(axis) and list(labels) != list(axis):
+        raise ModelError(
+            f"{name} is numbered 0, 1, 2, ..., and the {kind}s are these numbers in another order. "
+            f"Pass .to_numpy() to go by position, or .reindex(mdp.{kind}s) to go by label."
+        )
+    return np.arange(len(labels))
+
+
+def pandas_floats(values: "pd.Series | pd.DataFrame", name: str) -> Floats:
+    """The numbers alone, with NaN for every kind of missing value."""
+    return as_floats(np.where(values.isna(), np.nan, values) if values.isna().to_numpy().any() else values.values, name)
+
+
+def aligned(values: "pd.Series | pd.DataFrame", name: str, *axes: tuple[str, Labels], partial: bool = False) -> Floats:
+    """A Series or DataFrame as an array in the order of some labels. Each axis is (kind, labels).
+
+    A label that `values` lacks is refused, or with `partial` gets 0.
+    """
+    if values.ndim != len(axes):
+        raise ModelError(f"{name} must be a Series with a value for each {axes[0][0]}, not a DataFrame.")
+    places = []
+    for axis, (kind, labels) in zip(values.axes, axes, strict=True):
+        places.append(_axis_positions(axis, labels, name, kind))
+        lacking = np.setdiff1d(np.arange(len(labels)), places[-1])
+        if len(lacking) and not partial:
+            raise ModelError(f"{name} lacks the {kind} {labels[lacking[0]]!r}. Add it, as with .reindex(...).")
+    result = np.zeros([len(labels) for _, labels in axes])
+    result[np.ix_(*places)] = pandas_floats(values, name)
+    return result
+
+
+def with_both_axes(frame: "pd.DataFrame") -> "pd.DataFrame":
+    """A square frame with names on one axis only gets them on both. Numbers could mean other states, so they stay."""
+    for unlabelled, other in ((0, frame.columns), (1, frame.index)):
+        named = not all(str(label).isdecimal() for label in other)
+        if named and _is_default(frame.axes[unlabelled]) and frame.shape[0] == frame.shape[1]:
+            return frame.set_axis(other, axis=unlabelled)
+    return frame
+
+
+def check_same_states(rows: Labels, columns: Labels, name: str) -> None:
+    """Refuse a table of transitions whose rows and columns are different states."""
+    if set(map(str, rows)).isdisjoint(map(str, columns)) and set(rows).isdisjoint(columns):
+        raise ModelError(
+            f"{name} must have the same states as its rows and its columns, but they share no label. "
+            "A table with one row for each transition is for read_mdp, and observed steps are for estimate_mdp."
+        )
+    for own, others, what, way_on in (
+        (columns, rows, "a column but no row", "Give it a row, or delete the column if it is no state."),
+        (rows, columns, "a row but no column", "If it is never entered, give it a column of zeros."),
+    ):
+        known = {*others, *map(str, others)}
+        for label in own:
+            if label not in known and str(label) not in known:
+                raise ModelError(
+                    f"{name} has {what} for {label!r}, but its rows and columns must be the same states. {way_on}"
+                )
+
+
+def by_next_state(frame: "pd.DataFrame", states: Labels, name: str) -> Floats:
+    """A frame's numbers, with a column for each of `states` in their order."""
+    check_same_states(states, frame.columns.tolist(), name)
+    return pandas_floats(frame, name)[:, np.argsort(label_positions(frame.columns.tolist(), states, name, "state"))]

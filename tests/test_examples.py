@@ -12,7 +12,7 @@ ROOT = Path(__file__).parent.parent
 SCRIPTS = sorted([*ROOT.glob("envs/*.py"), *ROOT.glob("agents/*.py")])
 PAGES = sorted([ROOT / "README.md", *ROOT.glob("docs/*.md")])
 BLOCK = re.compile(r"^```python\n(.*?)^```", re.DOTALL | re.MULTILINE)
-EXTRAS = ("stable_baselines3", "dask", "distributed")
+EXTRAS = ("stable_baselines3", "dask", "distributed", "stormpy")
 
 
 @pytest.fixture(autouse=True)

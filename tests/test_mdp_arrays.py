@@ -113,7 +113,7 @@ def test_square_matrices_need_a_stated_layout(kind):
     for arguments in ((blocks,), (cube, blocks)):
         with pytest.raises(ModelError, match="fits both layouts"):
             MDP(*arguments)
-    assert MDP(blocks, layout="sas").P.toarray() == pytest.approx(MDP(cube).P.toarray())
+    assert MDP(blocks, layout="sas").P.toarray() == pytest.approx(MDP(cube, layout="sas").P.toarray())
     assert MDP(blocks, layout="ass").P.toarray() == pytest.approx(cube.transpose(1, 0, 2).reshape(4, 2))
 
 

@@ -5,26 +5,23 @@ from collections.abc import Hashable, Iterable, Sequence
 from functools import cached_property
 from itertools import chain
 from numbers import Real
-from typing import TypeAlias
 
 import numpy as np
 
-from stablemix.arrays import Ints
+from stablemix.arrays import Ints, Labels
 from stablemix.errors import ModelError
 
-Labels: TypeAlias = Sequence[Hashable]
 
-
-def as_labels(labels: Iterable[object] | None, count: int, name: str) -> Labels:
-    """`count` distinct labels: a range, by default from 0, or a tuple of plain Python values."""
+def as_labels(labels: Iterable[object] | None, count: int | None, name: str) -> Labels:
+    """`count` distinct labels, or any number of them: a range, by default from 0, or a tuple of plain Python values."""
     if labels is None:
-        return range(count)
+        return range(count or 0)
     if isinstance(labels, set | frozenset) or not isinstance(labels, Iterable):
         raise ModelError(f"{name}= must list the labels in order, but its type is {type(labels).__name__}.")
     result = labels if isinstance(labels, range) else tuple(map(plain_label, labels))
-    if len(result) != count:
+    if count is not None and len(result) != count:
         raise ModelError(f"The model has {count} {name}, but {name}= gives {len(result)} labels.")
-    if isinstance(result, range):
+    if isinstance(result, range) or not result:
         return result
     try:
         label, repeats = Counter(result).most_common(1)[0]

@@ -1,21 +1,25 @@
 """Bring transitions and rewards from the layouts that people use into rows of state-action pairs."""
 
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
 import scipy.sparse as sp
 
-from stablemix.arrays import Floats, Sparse, as_floats, as_sparse, check_size, row_of_entries
+from stablemix.arrays import Floats, Ints, Sparse, as_floats, as_sparse, check_size, row_of_entries
 from stablemix.errors import ModelError
 from stablemix.mdp.outcomes import expected_rewards
 
 SUGGEST_ASS = 'If it holds one (S, S) matrix per action, pass layout="ass".'
 
 
-def pair_rows(values: Any, layout: str | None, name: str) -> Sparse:
-    """One number per transition, as a sparse (S*A, S) matrix whose row s*A + a is the pair (s, a)."""
-    if layout not in (None, "sas", "ass"):
-        raise ModelError(f'layout must be "sas" or "ass", not {layout!r}.')
+def pair_rows(values: Any, layout: str | None, name: str, described: bool = False) -> Sparse:
+    """One number per transition, as a sparse (S*A, S) matrix whose row s*A + a is the pair (s, a).
+
+    A cube with S = A fits both layouts. If none is stated it is (S, A, S) only in a model that is `described` by a
+    mask or by labels, or where that makes no difference.
+    """
+    _refuse_mappings(values, name)
     if layout is None:
         _refuse_square_matrices(values, name)
     if _holds_sparse(values):
@@ -27,9 +31,39 @@ def pair_rows(values: Any, layout: str | None, name: str) -> Sparse:
     n_states, n_actions = _sizes(values.shape, layout, name)
     check_size(n_states, n_actions, values.nnz if sp.issparse(values) else int(np.count_nonzero(values)))
     rows = as_sparse(values.reshape((n_states * n_actions, n_states)), name)
-    if layout == "ass":
-        rows = rows[np.arange(n_states * n_actions).reshape(n_actions, n_states).T.ravel()]
-    return rows
+    by_action = np.arange(n_states * n_actions).reshape(n_actions, n_states).T.ravel()
+    is_cube = values.shape == (n_states,) * 3
+    if is_cube and layout is None and not described and (rows != rows[by_action]).nnz:
+        raise ModelError(
+            f'{name} has shape {values.shape}, which fits both layouts. Pass layout="sas" if it is indexed '
+            f'[state, action, next state], or layout="ass" if [action, state, next state], as in pymdptoolbox. '
+            f'If it is [state, next state, action], pass {name}.transpose(0, 2, 1) with layout="sas".'
+        )
+    return rows[by_action] if layout == "ass" else rows
+
+
+def scattered_rows(rows: Sparse, pairs: Ints, n_pairs: int) -> Sparse:
+    """(S*A, S), with row i in row `pairs[i]` and the other pairs empty."""
+    return sp.csr_array((rows.data, (pairs[row_of_entries(rows)], rows.indices)), shape=(n_pairs, rows.shape[1]))
+
+
+def _refuse_mappings(values: object, name: str) -> None:
+    """Dicts, and the nested lists of outcomes that Gymnasium's toy-text tasks call P."""
+    first, depth = values, 0
+    while isinstance(first, Mapping | list | tuple) and len(first) and depth < 4:
+        first = next(iter(first.values())) if isinstance(first, Mapping) else first[0]
+        depth += 1
+    if depth == 4:
+        raise ModelError(
+            f"{name} looks like the P of a Gymnasium environment, with a list of outcomes for each state and action. "
+            "Use MDP.from_env(env). Without the environment, use MDP.from_function(lambda s, a: [outcome[:3] for "
+            "outcome in P[s][a]], start, actions), and .continuing(end_states) if episodes end."
+        )
+    if isinstance(values, Mapping) and not sp.issparse(values):
+        raise ModelError(
+            f'{name} is a dict. If it has a matrix for each action, pass list({name}.values()) with layout="ass" and '
+            f"actions=list({name}). If it has the next states of each state, use MDP.from_function."
+        )
 
 
 def _is_list(values: object) -> bool:
@@ -70,18 +104,31 @@ def _sizes(shape: tuple[int, ...], layout: str | None, name: str) -> tuple[int, 
         if n_states == shape[2]:
             return n_states, n_actions
     expected = "(S, A, S) or (S*A, S)" if layout != "ass" else "(A, S, S)"
-    hint = f" {SUGGEST_ASS}" if layout != "ass" and len(shape) == 3 and shape[1] == shape[2] else ""
-    raise ModelError(f"{name} must have shape {expected}, but has {shape}.{hint}")
+    raise ModelError(f"{name} must have shape {expected}, but has {shape}.{_likely_layout(shape, name)}")
 
 
-def pair_rewards(r: Any, P: Sparse, layout: str | None) -> Floats:
+def _likely_layout(shape: tuple[int, ...], name: str) -> str:
+    if len(shape) == 2:
+        return " If it has one row for each available state-action pair, use MDP.from_pairs."
+    if len(shape) != 3:
+        return ""
+    if shape[1] == shape[2]:
+        return f" {SUGGEST_ASS}"
+    if shape[0] == shape[1]:
+        return f" It looks like (S, S, A), as in MATLAB's toolbox: pass np.transpose({name}, (0, 2, 1)) and no layout."
+    return ' It looks like (S, A, S): pass layout="sas".' if shape[0] == shape[2] else ""
+
+
+def pair_rewards(r: Any, P: Sparse, layout: str | None, described: bool) -> Floats:
     """r(s, a) from a reward per pair, per state, or per transition: r(s, a) = Σₜ P(t|s,a) r(s, a, t)."""
     n_states = P.shape[1]
     shape = n_states, P.shape[0] // n_states
     if r is None:
         return np.zeros(shape)
     if not _holds_sparse(r):
-        values = r if sp.issparse(r) else as_floats(r, "r")
+        values = r if sp.issparse(r) else as_floats(list(r) if _is_list(r) else r, "r")
+        if layout == "ass" and values.shape == shape[::-1] and _is_by_action(r, values):
+            return values.T.copy()
         if values.shape in (shape, (n_states,), (n_states, 1)):
             return np.broadcast_to(as_floats(values, "r").reshape(n_states, -1), shape).copy()
         if values.ndim != 3 and values.shape != P.shape:
@@ -89,14 +136,36 @@ def pair_rewards(r: Any, P: Sparse, layout: str | None) -> Floats:
             if hint and layout != "ass":
                 hint += ' If P is ordered by action, pass layout="ass" too.'
             raise ModelError(f"r must have shape (S, A) = {shape}, (S,), or P's shape, but has {values.shape}.{hint}")
-    return _mean_over_transitions(pair_rows(r, layout, "r"), P).reshape(shape)
+    return mean_over_transitions(pair_rows(r, layout, "r", described), P)
 
 
-def _mean_over_transitions(rewards: Sparse, P: Sparse) -> Floats:
+def _is_by_action(r: Any, values: Floats) -> bool:
+    """Whether rewards of shape (A, S) are a vector for each action, as pymdptoolbox keeps them in a tuple.
+
+    With S = A the shape cannot tell, so the container must: a table is a 2-D array or a list of lists.
+    """
+    if not _is_list(r):
+        return False
+    if values.shape[0] != values.shape[1]:
+        return True
+    if isinstance(r, list) and all(isinstance(row, list | tuple) for row in r):
+        return False
+    if not isinstance(r, list) and not any(isinstance(row, tuple) for row in r):
+        return True
+    if not np.array_equal(values, values.T, equal_nan=True):
+        raise ModelError(
+            f"r holds {len(values)} vectors of {len(values)} rewards, which could belong to the states or to the "
+            "actions. Pass np.array(r) if each belongs to a state, or np.array(r).T if each belongs to an action."
+        )
+    return False
+
+
+def mean_over_transitions(rewards: Sparse, P: Sparse) -> Floats:
+    """(S, A), from rewards in P's shape."""
     if rewards.shape != P.shape:
         raise ModelError("r has a reward per transition, but not for the same states and actions as P.")
     rows = row_of_entries(P)
     r = expected_rewards(rows, P.data, rewards[rows, P.indices] if P.nnz else np.zeros(0), P.shape[0])
     barred = row_of_entries(rewards)[np.isneginf(rewards.data)]
     r[barred[np.diff(P.indptr)[barred] == 0]] = -np.inf
-    return r
+    return r.reshape(P.shape[1], -1)

@@ -8,6 +8,7 @@ from typing import Any, ClassVar
 
 import numpy as np
 import scipy.sparse as sp
+from numpy.typing import ArrayLike
 from scipy.sparse.csgraph import dijkstra
 
 from stablemix.arrays import (
@@ -16,16 +17,23 @@ from stablemix.arrays import (
     Ints,
     Numbers,
     Sparse,
+    aligned,
     as_floats,
     as_law,
     as_sparse,
+    from_percent,
+    holds_labels,
+    is_pandas,
     normalised_rows,
     read_only,
+    refuse_transposed,
 )
 from stablemix.errors import ModelError
+from stablemix.mdp.frames import labelled_rows, pair_table
 from stablemix.mdp.labels import LabelIndex, Labels, as_labels, name_pair
-from stablemix.mdp.layouts import pair_rewards, pair_rows
+from stablemix.mdp.layouts import mean_over_transitions, pair_rewards, pair_rows, scattered_rows
 from stablemix.mdp.outcomes import Actions, Outcomes, explore, with_restarts
+from stablemix.mdp.pairs import from_listed_pairs
 
 _FIELDS = ("P", "r", "mask", "initial", "states", "actions", "reachable_only", "caveat")
 
@@ -33,18 +41,32 @@ _FIELDS = ("P", "r", "mask", "initial", "states", "actions", "reachable_only", "
 class MDP:
     """A finite average-reward decision process: validated once, immutable, and sparse inside.
 
+    Arrays may be dense, SciPy sparse or nested lists. A pandas Series or DataFrame is matched by its labels.
+
     Args:
-        P: Transitions, (S, A, S) or (S*A, S), dense or sparse. With `layout="ass"`: (A, S, S), or A matrices.
-        r: Rewards, (S, A), (S,), or one per transition in P's shape. -inf marks an unavailable action.
+        P: Transitions, (S, A, S) or (S*A, S). With `layout="ass"`: (A, S, S), or A matrices. As pandas: a square
+            DataFrame, one for each action, or one whose rows are indexed by (state, action).
+        r: Rewards, (S, A), (S,), or one per transition in P's shape. -inf marks an unavailable action. With
+            `layout="ass"` it may also be a tuple of one vector for each action. 0 by default.
         mask: `mask[s, a]` is true where action a is available in state s.
-        initial: The law of the first state, as S probabilities or {state: probability}. Uniform by default.
-        states, actions: Labels. They default to 0, 1, 2, ...
+        initial: The law of the first state: a state, {state: probability} or S probabilities. Uniform by default.
+        states: Distinct labels. They default to those of a DataFrame `P`, or else to 0, 1, 2, ...
+        actions: Likewise.
+        layout: "sas" or "ass". It is needed where the shape is (A, S, S), and for a bare cube with S = A.
         reachable_only: Leave the states that cannot be reached from `initial` out of every analysis.
         caveat: A sentence that every plan repeats, for a model that only approximates the real system.
 
     Attributes:
         P: CSR (S*A, S). Row s*A + a is the law of the next state, and is empty if the action is unavailable.
         r: (S, A), and 0 where the action is unavailable.
+
+    Raises:
+        ModelError: If the model is invalid, ambiguous or too large. The message names the state and the action.
+
+    Example:
+        >>> P = [[[0.8, 0.2], [1.0, 0.0]], [[0.0, 1.0], [0.9, 0.1]]]
+        >>> MDP(P, [[1, -0.5], [0.3, -0.5]], states=["good", "worn"], actions=["run", "repair"], layout="sas")
+        MDP(2 states, 2 actions, 6 transitions)
     """
 
     P: Sparse
@@ -75,16 +97,26 @@ class MDP:
         reachable_only: bool = False,
         caveat: str = "",
     ) -> None:
-        rows = pair_rows(P, layout, "P")
-        reward = pair_rewards(r, rows, layout)
-        n_states, n_actions = reward.shape
+        if layout not in (None, "sas", "ass"):
+            raise ModelError(f'layout must be "sas" or "ass", not {layout!r}.')
+        described = any(given is not None for given in (mask, states, actions))
+        listed: Ints | slice = slice(None)
+        if holds_labels(P):
+            table, listed, states, actions = labelled_rows(P, "P", states, actions, layout)
+            rows = scattered_rows(as_sparse(from_percent(table), "P"), listed, len(states) * len(actions))
+        else:
+            rows = pair_rows(P, layout, "P", described)
+        n_states, n_actions = rows.shape[1], rows.shape[0] // rows.shape[1]
         vars(self).update(
             states=as_labels(states, n_states, "states"),
             actions=as_labels(actions, n_actions, "actions"),
             reachable_only=bool(reachable_only),
             caveat=str(caveat),
         )
-        available = _as_mask(mask, reward.shape) & ~np.isneginf(reward)
+        reward = self._rewards(r, rows, layout, described)
+        available = np.zeros(reward.shape, dtype=bool)
+        available.flat[listed] = True
+        available &= _as_mask(self.aligned(mask, "mask"), reward.shape) & ~np.isneginf(reward)
         vars(self).update(
             mask=available,
             P=self._checked_transitions(rows, available),
@@ -97,6 +129,17 @@ class MDP:
         for array in (self.P.data, self.P.indices, self.P.indptr, self.r, self.mask, self.initial):
             read_only(array)
 
+    def _rewards(self, r: Numbers | None, P: Sparse, layout: str | None, described: bool) -> Floats:
+        if is_pandas(r) and (r.shape[1:] != (self.n_states,) or r.shape == (self.n_states, self.n_actions)):
+            return pair_rewards(self.aligned(r, "r"), P, None, described)
+        if not holds_labels(r):
+            return pair_rewards(r, P, layout, described)
+        table, pairs, _, _ = labelled_rows(r, "r", self.states, self.actions, layout)  # a reward per transition
+        lacking = np.setdiff1d(np.flatnonzero(np.diff(P.indptr)), pairs)
+        if len(lacking):
+            raise ModelError(f"{self.name_pair(lacking[0])}: r has no row for it.")
+        return mean_over_transitions(scattered_rows(as_sparse(table, "r"), pairs, P.shape[0]), P)
+
     def _checked_transitions(self, P: Sparse, available: Bools) -> Sparse:
         if not available.any(axis=1).all():
             raise ModelError(f"State {self.states[int(available.any(axis=1).argmin())]!r} has no available action.")
@@ -104,6 +147,7 @@ class MDP:
         if not used.all():
             P.data[np.repeat(~used, np.diff(P.indptr))] = 0
             P.eliminate_zeros()
+        refuse_transposed(P, "P", "Swap its axes of states and next states.")
         empty = np.flatnonzero(used & (np.diff(P.indptr) == 0))
         if len(empty):
             raise ModelError(
@@ -136,18 +180,80 @@ class MDP:
 
     @classmethod
     def from_env(cls, env: object) -> MDP:
-        """The model of a Gymnasium environment. An episodic task restarts in the step that ends it."""
+        """The model of a Gymnasium environment. An episodic task restarts in the step that ends it.
+
+        Args:
+            env: An environment that states its model, as Gymnasium's toy-text tasks and stablemix's own do.
+
+        Returns:
+            The model that `env.step` samples.
+
+        Raises:
+            ModelError: If it states no model, or if a wrapper changes the model in a way that cannot be read.
+        """
         return as_mdp(env)
 
     @classmethod
     def from_function(cls, outcomes: Outcomes, start: Hashable, actions: Actions, max_states: int = 1_000_000) -> MDP:
         """The labelled model of every state that can be reached from `start`.
 
-        `outcomes(state, action)` gives (probability, next state, reward) triples, or none if the action is not
-        available. `actions` lists the actions, or is a function from a state to those available in it.
+        Args:
+            outcomes: `outcomes(state, action)` gives (probability, next state, reward) triples, or none if the
+                action is not available.
+            start: The first state. States are any hashable values, and become the labels.
+            actions: The actions, or a function from a state to those available in it.
+            max_states: The most states to visit.
+
+        Returns:
+            The model, with its states in the order in which they were found.
+
+        Raises:
+            ModelError: If an outcome is malformed, a state has no action, or there are more than `max_states`.
+
+        Example:
+            >>> MDP.from_function(lambda n, step: [(1.0, (n + step) % 5, n)], start=0, actions=[1, 2])
+            MDP(5 states, 2 actions, 10 transitions)
         """
         P, r, mask, states, names = explore(outcomes, start, actions, max_states)
         return cls(P, r, mask=mask, initial=np.eye(1, len(states))[0], states=states, actions=names)
+
+    @classmethod
+    def from_pairs(
+        cls,
+        state_indices: ArrayLike,
+        action_indices: ArrayLike | None,
+        P: Numbers,
+        r: Numbers | None = None,
+        *,
+        initial: object = None,
+        states: Iterable[object] | None = None,
+        actions: Iterable[object] | None = None,
+        reachable_only: bool = False,
+    ) -> MDP:
+        """The model with one row for each of L available state-action pairs, as QuantEcon and Storm hold it.
+
+        Args:
+            state_indices: Each row's state, as a position from 0. The rows may come in any order.
+            action_indices: Each row's action, as a position from 0 or as a name. None numbers each state's rows.
+            P: (L, S), dense or sparse: each row's law of the next state.
+            r: L rewards, or (L, S) for one per transition. 0 by default.
+            initial: As for `MDP`.
+            states: Labels for the positions.
+            actions: Labels for the positions, or the order of the names.
+            reachable_only: As for `MDP`.
+
+        Returns:
+            The model in which the pairs that are not listed are unavailable.
+
+        Raises:
+            ModelError: If the lengths differ, an index is out of range, a pair stands twice or a state has none.
+
+        Example:
+            >>> MDP.from_pairs([0, 0, 1], [0, 1, 0], [[0.5, 0.5], [0, 1], [0, 1]], [5, 10, -1]).mask.tolist()
+            [[True, True], [True, False]]
+        """
+        P, r, mask, actions = from_listed_pairs(state_indices, action_indices, P, r, actions)
+        return MDP(P, r, mask=mask, initial=initial, states=states, actions=actions, reachable_only=reachable_only)
 
     def provenance(self) -> dict[str, Any] | None:
         """What the model was derived from, such as counts or a grid, fit for JSON. None if it was given as it is."""
@@ -160,16 +266,20 @@ class MDP:
 
     @property
     def n_states(self) -> int:
+        """S, the number of states."""
         return len(self.states)
 
     @property
     def n_actions(self) -> int:
+        """A, the number of actions, available or not."""
         return len(self.actions)
 
     def name_state(self, s: int | np.integer) -> str:
+        """The state in position s, for a message."""
         return f"state {self.states[int(s)]!r}"
 
     def name_pair(self, pair: int | np.integer) -> str:
+        """The pair s*A + a, for the start of a message."""
         return name_pair(self.states, self.actions, pair)
 
     @cached_property
@@ -181,15 +291,64 @@ class MDP:
         return LabelIndex(self.actions, "action")
 
     def state_index(self, state: object) -> int:
-        """The position of a state, given its label."""
+        """The position of a state.
+
+        Args:
+            state: Its label. If no label is a number, a position is accepted too.
+
+        Returns:
+            Its row in a policy.
+
+        Raises:
+            ModelError: If there is no such state.
+        """
         return self._state_lookup.position(state)
 
     def action_index(self, action: object) -> int:
-        """The position of an action, given its label."""
+        """The position of an action.
+
+        Args:
+            action: Its label. If no label is a number, a position is accepted too.
+
+        Returns:
+            Its column in a policy.
+
+        Raises:
+            ModelError: If there is no such action.
+        """
         return self._action_lookup.position(action)
 
+    def aligned(self, values: Numbers | None, name: str, partial: bool = False) -> Numbers | None:
+        """A pandas object as an array in this model's order, matched by its labels. Anything else stays as it is.
+
+        Args:
+            values: A Series by state or by (state, action), or a DataFrame of states by actions.
+            name: What to call it in a message.
+            partial: Put 0 for the states and actions that it lacks, in place of refusing it.
+
+        Returns:
+            An array of shape (S,) or (S, A).
+
+        Raises:
+            ModelError: If its labels are not the model's.
+        """
+        return pair_table(values, name, self.states, self.actions, partial) if is_pandas(values) else values
+
     def law(self, given: object, name: str = "start") -> Floats:
-        """A distribution over the states, from one state's label, {label: probability}, or S probabilities."""
+        """A checked distribution over the states.
+
+        Args:
+            given: One state's label, S probabilities, or {label: probability} as a mapping or a Series.
+            name: What to call it in a message.
+
+        Returns:
+            S probabilities.
+
+        Raises:
+            ModelError: If it names an unknown state, or is no distribution.
+        """
+        if is_pandas(given):
+            given = aligned(given, name, ("state", self.states), partial=True)
         if isinstance(given, Hashable) and (not isinstance(given, tuple) or self._state_lookup.find(given) is not None):
             given = {given: 1.0}
         if isinstance(given, Mapping):
@@ -198,8 +357,19 @@ class MDP:
         return as_law(given, self.n_states, name, self.name_state)
 
     def as_policy(self, policy: Numbers) -> Floats:
-        """A checked (S, A) table of action probabilities, from such a table or from S action positions."""
-        table = as_floats(policy, "The policy")
+        """A checked table of action probabilities.
+
+        Args:
+            policy: An (S, A) table, S action positions, a DataFrame of states by actions, or a Series with the
+                label of each state's action.
+
+        Returns:
+            A new (S, A) array whose rows sum to 1.
+
+        Raises:
+            ModelError: If a row is no distribution, or uses an action that is not available.
+        """
+        table = self.policy_array(policy)
         if table.shape == (self.n_states,) and np.isin(table, np.arange(self.n_actions)).all():
             table = (table[:, None] == np.arange(self.n_actions)).astype(float)
         if table.shape != self.mask.shape:
@@ -220,6 +390,13 @@ class MDP:
             )
         return table
 
+    def policy_array(self, policy: Numbers) -> Floats:
+        """A policy's numbers in this model's order, not yet checked: a table, or each state's action position."""
+        if is_pandas(policy) and policy.ndim == 1 and (policy.index.nlevels == 1 or policy.index[0] in self.states):
+            positions = policy.astype(object).map(self.action_index)
+            return aligned(positions, "The policy", ("state", self.states))
+        return as_floats(self.aligned(policy, "The policy", partial=True), "The policy")
+
     def chain(self, policy: Floats) -> Sparse:
         """M[s, t] = Σₐ policy[s, a] P[s, a, t], for a table that is known to be valid."""
         pairs = np.flatnonzero(policy).astype(self.P.indices.dtype)
@@ -233,13 +410,33 @@ class MDP:
         return self.chain(self.mask.astype(float))
 
     def replace(self, **changes: Any) -> MDP:
-        """A copy with some of the constructor's arguments changed."""
+        """A copy with some of the constructor's arguments changed.
+
+        Args:
+            **changes: Any arguments of `MDP`.
+
+        Returns:
+            A plain `MDP`. It keeps the `caveat` of an estimate or a grid, but not their counts or cells.
+
+        Raises:
+            ModelError: If the changed model is not valid.
+        """
+        if changes.get("layout") == "ass" and "P" not in changes:  # the layout is then that of the new rewards alone
+            changes["r"] = self._rewards(changes.get("r", self.r), self.P, changes.pop("layout"), described=True)
         return MDP(**self.__getstate__() | changes)
 
     def continuing(self, end_states: Iterable[object], initial: object = None) -> MDP:
         """The task that restarts from `initial` in the very step that would enter one of `end_states`.
 
-        The step keeps its reward. `initial` defaults to the model's own, less the end states.
+        Args:
+            end_states: The labels of the states that end an episode. The step into one keeps its reward.
+            initial: A state or a law to restart from. By default the model's own, less the end states.
+
+        Returns:
+            A model in which the states that can no longer occur are left out of analyses.
+
+        Raises:
+            ModelError: If a state is unknown, or if the task would restart in an end state.
         """
         if isinstance(end_states, str) or not isinstance(end_states, Iterable):
             raise ModelError(f"end_states must be a list of states, such as [{end_states!r}].")
