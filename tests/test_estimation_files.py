@@ -50,7 +50,7 @@ def test_a_column_ends_episodes(log):
         (HEADER + ROWS + "worn,fix,,new\n", "Line 6: the cost is missing"),
         ("state,action,next_state\na,b,a\n", "reward or cost"),
         ("state,action,reward,next_state,count\na,b,0,a,7\n", "'count' seems to weigh"),
-        ("state,action,reward,next_state,done\na,b,0,a,maybe\n", "Line 2: terminated must be"),
+        ("state,action,reward,next_state,done\na,b,0,a,maybe\n", "Line 2: done must be"),
     ],
 )
 def test_faults_name_the_file_and_the_line(log, text, message):
@@ -67,7 +67,7 @@ def test_the_command_plans_on_a_log_with_intervals(log, capsys):
     assert main(["plan", path, "--optimal"]) == 0
     assert "('new', 'fix')" in capsys.readouterr().out
     assert main(["frontier", path, "--gain-losses", "1%"]) == 0
-    assert "flatter" in capsys.readouterr().err
+    assert "optimistic" in capsys.readouterr().err
 
 
 def test_a_table_with_a_misnamed_probability_is_not_taken_for_a_log(log, capsys):

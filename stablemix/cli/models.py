@@ -14,17 +14,19 @@ from stablemix.envs import REGISTERED, GridModel, discretize
 from stablemix.errors import ModelError
 from stablemix.estimation import Estimate, estimate_mdp
 from stablemix.files import read_mdp
-from stablemix.files.logs import has_log_header
+from stablemix.files.logs import log_columns
 from stablemix.mdp import MDP, Labels, as_mdp
 from stablemix.mdp.labels import listing
 
-LOG_OPTIONS = ("log", "min_count")
+LOG_OPTIONS = ("log", "min_count", "unit_column", "period_column")
 GRID_OPTIONS = ("bins", "bounds", "action_bins", "samples")
 
 
 def add_model_arguments(parser: ArgumentParser) -> None:
     parser.add_argument(
-        "model", metavar="MODEL", help="a Gymnasium id such as Thermostat-v0, a .csv or .npz model, or a .csv log"
+        "model",
+        metavar="MODEL",
+        help="a Gymnasium id such as Thermostat-v0, a .csv or .npz model, or a .csv log or panel",
     )
     parser.add_argument(
         "--set", action="append", default=[], metavar="NAME=VALUE", help="a parameter of the environment; repeatable"
@@ -33,9 +35,11 @@ def add_model_arguments(parser: ArgumentParser) -> None:
         "--end-state", action="append", default=[], metavar="STATE", help="restart on entering this state; repeatable"
     )
     parser.add_argument("--restart", metavar="STATE", help="where to restart from (default: the model's initial law)")
-    log = parser.add_argument_group("if MODEL is a log: a CSV file of steps, with no probability column")
+    log = parser.add_argument_group("if MODEL is a log: a CSV file of steps or a panel, with no probability column")
     log.add_argument("--log", action="store_true", default=None, help="read it as one even if few rows repeat")
     log.add_argument("--min-count", type=int, metavar="N", help="the tries that a pair needs to be used (default: 1)")
+    log.add_argument("--unit-column", metavar="TITLE", help="the column that tells units apart (default: unit, env_id)")
+    log.add_argument("--period-column", metavar="TITLE", help="the column that numbers a unit's rows (default: period)")
     grid = parser.add_argument_group("if MODEL is a continuous environment")
     grid.add_argument("--bins", type=int, nargs="+", metavar="N", help="the grid's cells, on all axes or on each")
     grid.add_argument("--bounds", type=axis_bounds, action="append", metavar="AXIS=LOW:HIGH", help="repeatable")
@@ -49,7 +53,8 @@ def load_model(args: Namespace) -> MDP | gym.Env:
     if path.is_file() or path.suffix.lower() in (".csv", ".tsv", ".txt", ".npz"):
         if args.set:
             raise ModelError("--set is for environments; a file has no parameters.")
-        model: MDP | gym.Env = estimated(path, args) if args.log or has_log_header(path) else read_mdp(path)
+        is_log = args.log or args.period_column or log_columns(path)
+        model: MDP | gym.Env = estimated(path, args) if is_log else read_mdp(path)
     else:
         model = gridded(_environment(args.model, dict(map(typed_setting, args.set))), args)
     check_approximation(model, args)
@@ -69,8 +74,9 @@ def axis_bounds(text: str) -> tuple[int, tuple[float, float]]:
 
 
 def estimated(path: Path, args: Namespace) -> Estimate:
-    estimate = estimate_mdp(path, min_count=1 if args.min_count is None else args.min_count)
-    if not args.log and estimate.tally.total < 2 * estimate.counts.nnz:
+    min_count = 1 if args.min_count is None else args.min_count
+    estimate = estimate_mdp(path, units=args.unit_column, periods=args.period_column, min_count=min_count)
+    if not args.log and "next_state" in log_columns(path) and estimate.tally.total < 2 * estimate.counts.nnz:
         raise ModelError(
             f"{path}: the header lacks probability, yet few rows repeat, as they would in a log. If this is a table of "
             "transitions, name its probability column. If it is a log of steps, pass --log."
@@ -98,7 +104,7 @@ def check_approximation(model: MDP | gym.Env, args: Namespace) -> None:
             raise ModelError(f"--end-state is not for a {what}, which says itself where it has terminated.")
         if isinstance(model, kind) and args.command not in ("plan", "measure"):
             print(
-                f"stablemix: warning: {args.command} takes {model!r} for the truth, which flatters its plans. "
+                f"stablemix: warning: {args.command} takes {model!r} for the truth, so its figures are optimistic. "
                 f"`stablemix {'plan' if kind is Estimate else 'measure'}` says what to expect of the real system.",
                 file=sys.stderr,
             )

@@ -1,90 +1,151 @@
-"""`estimate_mdp`: from arrays or a CSV file of observed steps to an `Estimate`."""
+"""`estimate_mdp`: from sequences, a CSV file or a DataFrame of observed steps to an `Estimate`."""
 
 import os
-from collections.abc import Hashable
-from typing import Any
+from collections.abc import Collection, Hashable
+from typing import TypeAlias
 
 import numpy as np
 
-from stablemix.arrays import Ints, as_floats
+from stablemix.arrays import MAX_STATES, Bools, Floats, Ints, Labels, as_floats, check_size, is_pandas
 from stablemix.errors import ModelError
 from stablemix.estimation.estimate import Estimate
+from stablemix.estimation.steps import observed_steps
 from stablemix.estimation.tally import Tally
 from stablemix.files.disk import naming
 from stablemix.files.logs import Log, read_log
-from stablemix.mdp import MAX_STATES, Labels, check_size
+from stablemix.files.sheet import Table
 from stablemix.mdp.labels import coded, plain_label
 from stablemix.parameters import whole
 
+Entries: TypeAlias = Collection[object] | np.ndarray  # one for each step
+
 
 def estimate_mdp(
-    states: Any,
-    actions: Any = None,
-    rewards: Any = None,
-    next_states: Any = None,
+    states: "Entries | Table",
+    actions: Entries | None = None,
+    rewards: Entries | None = None,
+    next_states: Entries | None = None,
     *,
-    terminated: Any = None,
+    terminated: Entries | None = None,
+    truncated: Entries | None = None,
+    units: Entries | str | None = None,
+    periods: Entries | str | None = None,
     n_states: int | None = None,
     n_actions: int | None = None,
     min_count: int = 1,
 ) -> Estimate:
-    """Estimate a model from observed steps, given as four sequences or as the path of a CSV log.
+    """Estimate a model from observed steps: sequences with an entry for each step, a CSV file or a DataFrame.
 
     Args:
-        states, actions, next_states: In sequences, whole numbers from 0 are positions, and anything else is a label.
-        rewards: The reward of each step.
-        terminated: True for a step that ends an episode. The task then restarts in that step, in the state of the
-            next row, so the rows must be in order. A time limit is not a termination.
-        n_states, n_actions: The sizes of the spaces, in case the highest positions never occur.
+        states: Each step's state. In sequences, whole numbers from 0 are positions, and anything else is a label.
+            Or the whole log, as a path or a DataFrame, with the columns state, action, reward or cost, next_state
+            or period, and perhaps unit, terminated or done, and truncated.
+        actions: Each step's action.
+        rewards: Each step's reward.
+        next_states: Each step's next state. Without it the log is a panel, and needs `periods`.
+        terminated: True for a step that ends an episode. The task then restarts in that step, in the state of its
+            unit's next row.
+        truncated: True for a step after which a time limit reset the unit. That is no restart.
+        units: Which machine, customer or copy of an environment each row belongs to; for a table, that column's title.
+        periods: Each row's period, as a whole number or a date; for a table, that column's title. In a panel a step
+            leads to the unit's state in the next period, and a gap is not a step.
+        n_states: The size of the space, in case the highest positions never occur.
+        n_actions: Likewise.
         min_count: The tries that a pair needs before a plan may use it.
+
+    Returns:
+        An `MDP` that keeps its counts, and gives intervals for any policy.
+
+    Raises:
+        ModelError: If a value is missing or not valid, if the rows of an episodic log do not follow on from each
+            other, or if no state is ever returned to.
+
+    Example:
+        >>> estimate_mdp(["new", "worn", "new"], ["run", "fix", "run"], [1, -2, 1], periods=[1, 2, 3])
+        Estimate(2 states, 2 actions, 2 steps)
     """
-    if not isinstance(states, str | os.PathLike):
-        log = _from_sequences(states, actions, rewards, next_states, terminated, n_states, n_actions)
-        return _estimated(log, min_count)
-    if any(each is not None for each in (actions, rewards, next_states, terminated, n_states, n_actions)):
-        raise ModelError("A log file holds all its columns and labels, so min_count is the only option beside it.")
-    with naming(states):
-        return _estimated(read_log(states), min_count)
+    beside = {"actions": actions, "rewards": rewards, "next_states": next_states}
+    beside |= {"terminated": terminated, "truncated": truncated}
+    is_frame = is_pandas(states) and states.ndim == 2 and actions is None
+    if is_frame or isinstance(states, str | os.PathLike):
+        if any(each is not None for each in (*beside.values(), n_states, n_actions)):
+            raise ModelError("A table holds all its columns and labels. Only units, periods and min_count go with it.")
+        with naming(states):
+            return _estimated(read_log(states, _title(units, "units"), _title(periods, "periods")), min_count)
+    columns = {"states": states, **beside, "units": units, "periods": periods}
+    needed = ("states", "actions", "rewards", "next_states" if periods is None else "periods")
+    given = {name: _sequence(column, name) for name, column in columns.items() if column is not None or name in needed}
+    return _estimated(_from_sequences(given, n_states, n_actions), min_count)
 
 
 def _estimated(log: Log, min_count: int) -> Estimate:
     shape = len(log.states), len(log.actions)
     check_size(*shape)
-    following = np.where(log.terminated, np.roll(log.state, -1), log.following)
-    tally = Tally.of(shape, log.state * shape[1] + log.action, following, log.reward)
-    return Estimate(tally, log.states, log.actions, min_count)
+    state, action, reward, following = observed_steps(log)
+    return Estimate(Tally.of(shape, state * shape[1] + action, following, reward), log.states, log.actions, min_count)
 
 
-def _from_sequences(
-    states: Any, actions: Any, rewards: Any, next_states: Any, terminated: Any, n_states: Any, n_actions: Any
-) -> Log:
-    columns = {"states": states, "actions": actions, "rewards": rewards, "next_states": next_states}
-    _check_lengths(columns if terminated is None else columns | {"terminated": terminated})
-    reward = as_floats(rewards, "rewards")
-    ended = np.zeros(len(reward)) if terminated is None else as_floats(terminated, "terminated")
-    for name, values, valid, rule in (
-        ("rewards", reward, np.isfinite(reward), "finite"),
-        ("terminated", ended, (ended == 0) | (ended == 1), "true or false"),
-    ):
-        if values.ndim != 1:
-            raise ModelError(f"{name} must have one value for each step, but its shape is {values.shape}.")
-        if not valid.all():
-            raise ModelError(f"{name}[{valid.argmin()}] is {values[valid.argmin()]:g}, but it must be {rule}.")
-    state_labels, (state, following) = _coded({"states": states, "next_states": next_states}, n_states, "n_states")
-    action_labels, (action,) = _coded({"actions": actions}, n_actions, "n_actions")
-    return Log(state_labels, action_labels, state, action, reward, following, ended == 1)
+def _title(given: object, name: str) -> str | None:
+    if given is None or isinstance(given, str):
+        return given
+    raise ModelError(f"Beside a table, {name}= is the title of a column, not a {type(given).__name__}.")
 
 
-def _check_lengths(columns: dict[str, Any]) -> None:
-    for name, column in columns.items():
-        if isinstance(column, str) or not hasattr(column, "__len__") or getattr(column, "ndim", 1) == 0:
-            raise ModelError(f"{name} must be a sequence with an entry for each step, not {type(column).__name__}.")
+def _sequence(column: object, name: str) -> Entries:
+    """A pandas column goes by position here, since the states and next states are often one column, shifted."""
+    if is_pandas(column):
+        missing = np.argwhere(column.isna().to_numpy())
+        if len(missing):
+            raise ModelError(f"{name}[{missing[0, 0]}] is missing. Leave out the steps with missing values.")
+        return column.to_numpy()
+    if isinstance(column, str) or not isinstance(column, Collection) or getattr(column, "ndim", 1) == 0:
+        raise ModelError(f"{name} must be a sequence with an entry for each step, not {type(column).__name__}.")
+    return column
+
+
+def _from_sequences(columns: dict[str, Entries], n_states: int | None, n_actions: int | None) -> Log:
     lengths = {name: len(column) for name, column in columns.items()}
     if len(set(lengths.values())) > 1 or not lengths["states"]:
         raise ModelError(f"The sequences must have one length, of 1 or more, but their lengths are {lengths}.")
+    reward = _numbers(columns["rewards"], "rewards")
+    _refuse_entries(reward, ~np.isfinite(reward), "rewards", "finite")
+    terminated, truncated = (_flags(columns.get(name), name, len(reward)) for name in ("terminated", "truncated"))
+    visited: dict[str, Entries] = {name: columns[name] for name in ("states", "next_states") if name in columns}
+    states, (state, *later) = _coded(visited, n_states, "n_states")
+    actions, (action,) = _coded({"actions": columns["actions"]}, n_actions, "n_actions")
+    unit = _distinct(columns["units"], "units")[1] if "units" in columns else None
+    period = _distinct(columns["periods"], "periods") if "periods" in columns else None
+    following = later[0] if later else None
+    return Log(states, actions, state, action, reward, following, terminated, truncated, unit, period, "Step {}".format)
 
 
-def _coded(columns: dict[str, Any], size: int | None, size_name: str) -> tuple[Labels, list[Ints]]:
+def _numbers(column: Entries, name: str) -> Floats:
+    values = as_floats(column, name)
+    if values.ndim != 1:
+        raise ModelError(f"{name} must have one value for each step, but its shape is {values.shape}.")
+    return values
+
+
+def _flags(column: Entries | None, name: str, length: int) -> Bools:
+    values = np.zeros(length) if column is None else _numbers(column, name)
+    _refuse_entries(values, (values != 0) & (values != 1), name, "true or false")
+    return values == 1
+
+
+def _refuse_entries(values: Floats, bad: Bools, name: str, rule: str) -> None:
+    if bad.any():
+        raise ModelError(f"{name}[{bad.argmax()}] is {values[bad.argmax()]:g}, but it must be {rule}.")
+
+
+def _distinct(column: Entries, name: str) -> tuple[Labels, Ints]:
+    if isinstance(column, np.ndarray) and column.dtype.kind == "M":
+        column = column.astype(str)
+    entries = _entries(column, name)
+    labels, (positions,) = coded([entries.tolist() if isinstance(entries, np.ndarray) else entries])
+    return labels, positions
+
+
+def _coded(columns: dict[str, Entries], size: int | None, size_name: str) -> tuple[Labels, list[Ints]]:
     """The labels that some columns share, and each entry's position among them."""
     values = [_entries(column, name) for name, column in columns.items()]
     arrays = [column for column in values if isinstance(column, np.ndarray)]
@@ -105,7 +166,7 @@ def _coded(columns: dict[str, Any], size: int | None, size_name: str) -> tuple[L
         raise ModelError(f"The labels in {' and '.join(columns)} must be hashable: {error}.") from None
 
 
-def _entries(column: Any, name: str) -> Ints | Labels:
+def _entries(column: Entries, name: str) -> Ints | Labels:
     """An array if all entries are whole numbers, and otherwise a list of labels, in which a row is a tuple."""
     if getattr(column, "ndim", 0) == 1 and np.asarray(column).dtype.kind in "iu":
         return np.asarray(column, dtype=np.int64)

@@ -38,20 +38,20 @@ def portable_labels(labels: Labels) -> Labels:
     """
     if isinstance(labels, range):
         return labels
-    plain = tuple(map(_portable, labels))
+    plain = tuple(map(portable_label, labels))
     return plain if len(set(plain)) == len(plain) else tuple(f"{label} #{i}" for i, label in enumerate(plain))
 
 
-def _portable(label: object) -> Hashable:
+def portable_label(label: object) -> Hashable:
     """An equal plain value if there is one (a named tuple, an IntEnum), and otherwise the label's text."""
     if label is None or type(label) in (bool, int, float, str):
         return label
     if isinstance(label, tuple):
-        return tuple(map(_portable, label))
+        return tuple(map(portable_label, label))
     if isinstance(label, np.bool_ | np.integer):
         return label.item()
     if isinstance(label, Enum) and label == label.value:
-        return _portable(label.value)
+        return portable_label(label.value)
     if isinstance(label, int):
         return int(label)
     return float(label) if isinstance(label, float) else str(label)

@@ -21,11 +21,13 @@ def check_bytes(count: int, what: str) -> None:
 
 
 @contextmanager
-def naming(path: FilePath) -> Iterator[None]:
-    """Put the file's name before the message of any `ModelError` in the block."""
+def naming(path: object) -> Iterator[None]:
+    """Put the file's name before the message of any `ModelError` in the block. A DataFrame has no name."""
     try:
         yield
     except ModelError as error:
+        if not isinstance(path, str | os.PathLike):
+            raise
         raise ModelError(f"{path}: {error}") from error.__cause__
 
 

@@ -1,14 +1,14 @@
 """Write CSV files that are safe to open in a spreadsheet."""
 
 import csv
-from collections.abc import Iterable
+from collections.abc import Hashable, Iterable
 
 import numpy as np
 
 from stablemix.arrays import Numbers
-from stablemix.files.cells import defused, portable_labels
+from stablemix.files.cells import defused, portable_label, portable_labels
 from stablemix.files.disk import FilePath, atomic_path
-from stablemix.mdp import MDP
+from stablemix.mdp import MDP, Labels
 
 
 def _cell(value: object) -> object:
@@ -22,7 +22,14 @@ def write_rows(
 ) -> None:
     """Write a UTF-8 CSV file atomically, with each note on a line above the header.
 
-    Numbers keep every digit, None is an empty cell, and anything else is text that cannot become a formula.
+    Args:
+        path: Where to write.
+        header: The columns' titles.
+        rows: Numbers keep every digit, None is an empty cell, and anything else is text that cannot become a formula.
+        notes: Lines to put above the header.
+
+    Raises:
+        OSError: If the file cannot be written.
     """
     with (
         atomic_path(path) as temporary,
@@ -34,7 +41,36 @@ def write_rows(
 
 
 def write_policy(mdp: MDP, policy: Numbers, path: FilePath) -> None:
-    """Write a row for each state: its label, then the probability of each action, under that action's label."""
-    table = mdp.as_policy(policy)
-    states, actions = (map(str, portable_labels(labels)) for labels in (mdp.states, mdp.actions))
-    write_rows(path, ["state", *actions], ([state, *row.tolist()] for state, row in zip(states, table, strict=True)))
+    """Write a CSV file with a row for each state: its label, then the probability of each action.
+
+    Where the states are tuples of one length, each part also gets a column: state_0, state_1, and so on, or
+    state_NAME for the fields of a named tuple.
+
+    Args:
+        mdp: The model, for its labels.
+        policy: Anything that `mdp.as_policy` takes.
+        path: Where to write.
+
+    Raises:
+        ModelError: If the policy does not fit the model.
+        OSError: If the file cannot be written.
+    """
+    table, parts = mdp.as_policy(policy), _part_titles(mdp.states)
+    states, actions = portable_labels(mdp.states), portable_labels(mdp.actions)
+    header = ["state", *parts, *map(str, actions)]
+    rows = (
+        [str(label), *(_parts(state) if parts else ()), *row.tolist()]
+        for label, state, row in zip(states, mdp.states, table, strict=True)
+    )
+    write_rows(path, header, rows)
+
+
+def _parts(state: Hashable) -> Labels:
+    return tuple(map(portable_label, state)) if isinstance(state, tuple) else ()
+
+
+def _part_titles(states: Labels) -> list[str]:
+    lengths = {len(state) if isinstance(state, tuple) else 0 for state in states}
+    if len(lengths) > 1:
+        return []
+    return [f"state_{name}" for name in getattr(states[0], "_fields", range(lengths.pop()))]

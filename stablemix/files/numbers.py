@@ -50,7 +50,8 @@ def _decimal(text: str) -> float:
 class NumberColumns:
     """Collects the number columns of one file, which together show what a point and a comma mean in it."""
 
-    def __init__(self, separator: str) -> None:
+    def __init__(self, separator: str, row_noun: str = "Line") -> None:
+        self._row_noun = row_noun
         self._usual_decimal_marks = set() if separator == ";" else {"."}
         self._decimal_marks: set[str] = set()
         self._thousands_marks: set[str] = set()
@@ -58,12 +59,12 @@ class NumberColumns:
         self._doubtful_rows: dict[tuple[str, str], array[int]] = defaultdict(lambda: array("q"))
         self._values: dict[str, array[float]] = defaultdict(lambda: array("d"))
 
-    def extend(self, name: str, cells: Sequence[str], lines: Sequence[int]) -> None:
+    def extend(self, name: str, cells: Sequence[str], lines: Sequence[object]) -> None:
         text = "\n".join(["", *cells, ""])
         try:
             values = list(map(float, cells))
         except ValueError:
-            values = [_parsed(name, cell, line) for cell, line in zip(cells, lines, strict=True)]
+            values = [_parsed(name, cell, f"{self._row_noun} {line}") for cell, line in zip(cells, lines, strict=True)]
             self._thousands_marks.update(_THOUSANDS.findall(text))
         for mark in filter(text.__contains__, _MARKS):
             if mark not in self._decimal_marks and _shows_decimal_mark(text, mark):
@@ -72,11 +73,11 @@ class NumberColumns:
                 self._note_doubts(name, mark, cells, lines)
         self._values[name].fromlist(values)
 
-    def _note_doubts(self, name: str, mark: str, cells: Sequence[str], lines: Sequence[int]) -> None:
+    def _note_doubts(self, name: str, mark: str, cells: Sequence[str], lines: Sequence[object]) -> None:
         if mark in self._first_doubt and mark in self._decimal_marks:
             return  # these cells cannot turn out to be thousands, so their rows are not needed
         rows = [row for row, cell in enumerate(cells) if _DOUBTFUL[mark].search(f"\n{cell}\n")]
-        self._first_doubt.setdefault(mark, f"Line {lines[rows[0]]}: the {name} {cells[rows[0]].strip()!r}")
+        self._first_doubt.setdefault(mark, f"{self._row_noun} {lines[rows[0]]}: the {name} {cells[rows[0]].strip()!r}")
         self._doubtful_rows[name, mark].extend(len(self._values[name]) + row for row in rows)
 
     def finished(self) -> dict[str, Floats]:
@@ -96,9 +97,9 @@ def _shows_decimal_mark(text: str, mark: str) -> bool:
     return bool(_DECIMAL[mark].search(_REPEATED_GROUPS.sub("", _DOUBTFUL[mark].sub("", text))))
 
 
-def _parsed(name: str, cell: str, line: int) -> float:
+def _parsed(name: str, cell: str, place: str) -> float:
     try:
         return parse_number(cell)
     except (ValueError, ZeroDivisionError):
         found = f"{cell[:40]!r} is not a number" if cell.strip() else "is missing"
-        raise ModelError(f"Line {line}: the {name} {found}.") from None
+        raise ModelError(f"{place}: the {name} {found}.") from None

@@ -8,13 +8,23 @@ from typing import NamedTuple
 
 import numpy as np
 
-from stablemix.arrays import ALWAYS_ROUNDING, ROUNDED_ZERO, Floats, Ints, check_size, normalised_rows, row_of_entries
+from stablemix.arrays import (
+    ALWAYS_ROUNDING,
+    NEVER_ROUNDING,
+    ROUNDED_ZERO,
+    Floats,
+    Ints,
+    check_size,
+    normalised_rows,
+    refuse_transposed,
+    row_of_entries,
+)
 from stablemix.errors import ModelError
 from stablemix.files.archive import check_version
 from stablemix.files.cells import json_cell, parse_json_label, portable_labels, reads_back_plainly
 from stablemix.files.disk import FilePath
 from stablemix.files.export import write_rows
-from stablemix.files.sheet import Column, Sheet, read_sheet
+from stablemix.files.sheet import Column, Sheet, Table, read_sheet
 from stablemix.mdp import MDP, Labels
 from stablemix.mdp.labels import listing, name_pair
 from stablemix.mdp.outcomes import summed_outcomes
@@ -29,6 +39,10 @@ PROBABILITY = Column("probability", ("transition_probability", "prob", "p"), num
 REWARD = Column("reward", ("rewards", "r"), numeric=True, required=False)
 COST = Column("cost", ("costs",), numeric=True, required=False)
 INITIAL = Column("initial_probability", numeric=True, required=False)
+TERMINATED = Column(
+    "terminated", ("terminal", "terminals", "termination", "terminations", "is_terminal"), required=False
+)
+DONE = Column("done", ("dones", "is_done"), required=False)
 
 TABLE_VERSION = 1
 _NOTE = re.compile(r"#\s*stablemix (\w+):(.*)")
@@ -68,19 +82,18 @@ def parse_notes(comments: Iterable[tuple[int, str]]) -> Notes:
     return Notes(**stated)
 
 
-def read_table(path: FilePath) -> MDP:
-    sheet = read_sheet(path, (STATE, ACTION, NEXT_STATE, PROBABILITY, REWARD, COST, INITIAL))
+def read_table(table: Table) -> MDP:
+    """A table with no action column is a chain, whose one action is 0."""
+    action = ACTION._replace(required=False)
+    sheet = read_sheet(table, (STATE, action, NEXT_STATE, PROBABILITY, REWARD, COST, INITIAL))
     sheet.refuse_columns(
-        ("done", "terminal", "terminated"),
+        (DONE.name, *DONE.synonyms, TERMINATED.name, *TERMINATED.synonyms),
         "ends episodes, which a table cannot do. Delete it, and name the end states in mdp.continuing([...]).",
     )
     notes = parse_notes(sheet.comments)
     read_states = sheet.json_labels if notes.json_states else sheet.labels
     states, (s, t) = read_states(STATE.name, NEXT_STATE.name)
-    if notes.json_actions:
-        actions, (a,) = sheet.json_labels(ACTION.name, first=notes.json_actions)
-    else:
-        actions, (a,) = sheet.labels(ACTION.name)
+    actions, a = _actions(sheet, notes)
     check_size(len(states), len(actions), len(s))
     probability, reward = _probabilities(sheet, PROBABILITY.name), row_rewards(sheet)
     _refuse_dead_ends(sheet, states, s, t)
@@ -88,38 +101,55 @@ def read_table(path: FilePath) -> MDP:
     P, r, mask = summed_outcomes(pair, t, probability, reward, (len(states), len(actions)))
 
     def name_rows(bad: int) -> str:
-        lines = sheet.lines[pair == bad].tolist()
-        return f"{name_pair(states, actions, bad)} ({'lines' if len(lines) > 1 else 'line'} {listing(lines)})"
+        return f"{name_pair(states, actions, bad)} ({sheet.places(pair == bad)})"
 
     sheet.refuse((mask.sum(axis=1) == 0)[s], lambda i: f"state {states[s[i]]!r} has no available action.")
+    refuse_transposed(P, "The table", "Swap the titles of its columns of states and next states.")
+    if ACTION.name not in sheet.text and P.sum(axis=1).max() > 2 - NEVER_ROUNDING:
+        raise sheet.header_error(
+            f"no column is called action, but the probabilities of state {states[P.sum(axis=1).argmax()]!r} sum to "
+            f"{P.sum(axis=1).max():.3g}. If the table has several actions, give their column that title."
+        )
     P = normalised_rows(P, name_rows, lambda place: f"next state {states[place]!r}", mask.ravel())
     initial = _initial_law(sheet, states, s)
     return MDP(P, r, mask=mask, initial=initial, states=states, actions=actions, reachable_only=notes.reachable_only)
+
+
+def _actions(sheet: Sheet, notes: Notes) -> tuple[Labels, Ints]:
+    if ACTION.name not in sheet.text:
+        return range(1), np.zeros(len(sheet.lines), dtype=int)
+    if notes.json_actions:
+        actions, (a,) = sheet.json_labels(ACTION.name, first=notes.json_actions)
+    else:
+        actions, (a,) = sheet.labels(ACTION.name)
+    return actions, a
 
 
 def _probabilities(sheet: Sheet, name: str) -> Floats:
     """Checked row by row, before repeated rows can hide a negative one. Sums are checked later."""
     values = sheet.numbers[name]
     valid = (values >= -ROUNDED_ZERO) & (values <= 1 + ALWAYS_ROUNDING)
-    sheet.refuse(~valid, lambda i: f"the {name} is {values[i]:g}, but it must lie between 0 and 1.")
+    hint = " Write percentages as 25%, or divide them by 100." if 1 < values.max() <= 100 else ""
+    sheet.refuse(~valid, lambda i: f"the {name} is {values[i]:g}, but it must lie between 0 and 1.{hint}")
     return values
 
 
-def row_rewards(sheet: Sheet) -> Floats:
+def row_rewards(sheet: Sheet, may_be_missing: bool = False) -> Floats:
     """Each row's reward, which is minus its cost, or 0 if the table has neither column."""
     given = [name for name in (REWARD.name, COST.name) if name in sheet.numbers]
     if len(given) == 2:
-        raise ModelError(f"Line {sheet.header_line}: there is both a reward and a cost column. Combine them in one.")
+        raise sheet.header_error("there is both a reward and a cost column. Combine them in one.")
     if not given and sheet.unread:
-        raise ModelError(
-            f"Line {sheet.header_line}: no column is called reward or cost. Rename the right one of "
+        raise sheet.header_error(
+            "no column is called reward or cost. Rename the right one of "
             f"{listing(sheet.unread)}, or delete them for a model without rewards."
         )
     if not given:
         return np.zeros(len(sheet.lines))
     values = sheet.numbers[given[0]]
     reward = values if given[0] == REWARD.name else 0 - values
-    sheet.refuse(~(reward < np.inf), lambda i: f"the {given[0]} is {values[i]}, but it must be finite.")
+    bad = np.isposinf(reward) if may_be_missing else ~(reward < np.inf)
+    sheet.refuse(bad, lambda i: f"the {given[0]} is {values[i]}, but it must be finite.")
     return reward
 
 
