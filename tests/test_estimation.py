@@ -113,20 +113,19 @@ def test_the_interval_of_a_mean_reward_is_students():
 def test_intervals_cover_a_policy_that_was_planned_on_the_same_data():
     mdp, hits = families.machine_replacement(12), []
     for seed in range(20):
-        plan = FastMixingAgent(sampled(mdp, 100, seed)).plan
+        plan = FastMixingAgent(sampled(mdp, 100, seed), criterion="slem").plan
         truth, intervals = evaluate(mdp, plan), plan.intervals
         hits.append(
             [truth.gain in intervals.gain, truth.slem in intervals.slem, truth.mixing_time() in intervals.mixing_time]
         )
         assert np.ptp(intervals.gain) < 0.05 * truth.gain
-        assert intervals.slem.high - truth.slem < 0.1  # the end to plan with; the other is stretched on purpose
-        assert np.ptp(intervals.slem) < 0.5
+        assert intervals.slem.low == 0 and abs(intervals.slem.high - truth.slem) < 0.05
     assert np.mean(hits, axis=0).min() >= 0.9
 
 
 def test_intervals_cover_a_slem_that_any_noise_would_raise():
     mdp = families.machine_replacement(12)
-    best = FastMixingAgent(mdp).plan
+    best = FastMixingAgent(mdp, criterion="slem").plan
     assert sum(best.slem in sampled(mdp, 100, seed).intervals(best, tuned=False).slem for seed in range(20)) >= 18
 
 

@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from stablemix.arrays import Bools, Floats, Ints, Numbers, Sparse, as_floats, read_only
+from stablemix.arrays import Bools, Floats, Ints, Numbers, Sparse, read_only
 from stablemix.errors import ModelError
 from stablemix.estimation.intervals import Intervals, Posterior, policy_intervals
 from stablemix.estimation.tally import COLUMNS, Tally, merged, supported_part
@@ -21,7 +21,7 @@ from stablemix.mdp.outcomes import summed_outcomes
 from stablemix.parameters import whole
 from stablemix.planning.optimal import solve_optimal
 
-CAVEAT = "These figures are exact on an estimate, and flatter a plan tuned to it. Its intervals allow for that."
+CAVEAT = "These figures are exact on an estimate, and optimistic for a plan that was tuned to it."
 
 
 class Estimate(MDP, origin="estimate"):
@@ -29,6 +29,18 @@ class Estimate(MDP, origin="estimate"):
 
     A state that is left out keeps its row, so that policies fit the real system, but is never analysed. Its one
     available action is a guess: the one that was tried most there, or else anywhere.
+
+    `estimate_mdp` makes one from steps.
+
+    Args:
+        tally: The counts and rewards of the observed transitions.
+        states: The states' labels.
+        actions: The actions' labels.
+        min_count: The tries that a pair needs before a plan may use it.
+        possible: See below. By default every action may exist.
+
+    Raises:
+        ModelError: If no state is ever returned to.
 
     Attributes:
         tally: Everything that was observed.
@@ -80,6 +92,7 @@ class Estimate(MDP, origin="estimate"):
 
     @property
     def left_out_states(self) -> list[Hashable]:
+        """The states from which the data shows no way to the others."""
         return [self.states[s] for s in np.flatnonzero(~self.supported.any(axis=1)).tolist()]
 
     @property
@@ -129,6 +142,12 @@ class Estimate(MDP, origin="estimate"):
             tuned: Allow for the policy having been chosen on this data. Pass False only if it was not.
             draws: The models to draw: by default 79 at 95%, or 39 beyond 300 states.
             seed: Seeds those draws.
+
+        Returns:
+            The intervals. That of the SLEM has an upper end only.
+
+        Raises:
+            ModelError: If the policy uses a pair that the data does not support, or an option is out of range.
         """
         request = getattr(getattr(policy, "plan", policy), "request", None)
         epsilon, start = (0.25, None) if request is None else (request.epsilon, request.start)
@@ -143,7 +162,7 @@ class Estimate(MDP, origin="estimate"):
 
     def _supported_rows(self, policy: Numbers) -> Floats:
         """The policy in the analysed states. What it does in the others does not matter."""
-        table = as_floats(policy, "The policy")
+        table = self.policy_array(policy)
         if table.shape[:1] != (self.n_states,):
             raise ModelError(f"The policy must have a row for each of {self.n_states} states, not shape {table.shape}.")
         rows = table[self.analysed]
@@ -166,12 +185,14 @@ class Estimate(MDP, origin="estimate"):
         }
 
     def provenance(self) -> dict[str, Any]:
+        """The counts, for an archive."""
         barred = np.flatnonzero(~self.possible)
         tally = {name: getattr(self.tally, name) for name in COLUMNS}
         return {"origin": "estimate", "tally": tally, "min_count": self.min_count, "barred": barred}
 
     @classmethod
     def from_provenance(cls, mdp: MDP, provenance: Mapping[str, Any]) -> Estimate:
+        """The estimate again, from the counts in an archive."""
         possible = np.ones(mdp.mask.shape, dtype=bool)
         possible.flat[provenance["barred"]] = False
         tally = merged((mdp.n_states, mdp.n_actions), *(provenance["tally"][name] for name in COLUMNS))

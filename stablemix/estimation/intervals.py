@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from stablemix.arrays import Floats, Ints, group_sums
+from stablemix.estimation.mixing import ALWAYS_EXACT, MixingOfDraws
 from stablemix.estimation.tally import Tally
 from stablemix.evaluation import Evaluation
 from stablemix.formatting import format_slem, format_steps, format_table
@@ -16,14 +17,14 @@ from stablemix.mdp.outcomes import summed_outcomes
 from stablemix.parameters import number, whole
 from stablemix.progress import progress_bar
 
-MANY_STATES = 300  # states
-REPLANS = 8
-FEW_TRIES = 10
-GAP_STRETCH = 5  # enough in simulations of five models, with policies that are best for the true one
+REPLANS = 8  # the optimism is a mean whose terms vary little, so a few draws settle it
+FEW_TRIES = 10  # below this, an outcome with a chance of 1/4 goes unseen in one data set in twenty
 Planner = Callable[[MDP], Floats]
 
 
 class Interval(NamedTuple):
+    """The values from `low` to `high`. `value in interval` allows for rounding."""
+
     low: float
     high: float
 
@@ -37,34 +38,51 @@ class Intervals:
     """Where a policy's real figures lie. Each is (low, high), and `value in interval` tests one.
 
     Attributes:
-        flattery: How far the gain's lower end was moved down, because planning picks the pairs that were lucky.
+        gain: Of the long-run reward per step.
+        slem: Only its upper end is estimated. The lower one is always 0: where eigenvalues meet, as they do at a
+            policy tuned for the SLEM, any noise raises the SLEM, so the data cannot rule out a far lower one.
+        mixing_time: In steps. The upper end may be infinite.
+        level: The share of data sets for which each interval should hold the truth.
+        optimism: How far the gain's lower end was moved down, because planning picks the pairs that were lucky.
         thin_share: The share of its time that the policy spends on pairs with fewer than ten tries.
         thin_pair: The one of those that it uses most, as (state, action), or None.
+        mixing_note: What the mixing time's interval is about, if the model is too large for the usual one.
     """
 
     gain: Interval
     slem: Interval
     mixing_time: Interval
     level: float
-    flattery: float
+    optimism: float
     thin_share: float
     thin_pair: tuple[Hashable, Hashable] | None
+    mixing_note: str = ""
+
+    @property
+    def flattery(self) -> float:
+        """Another name for `optimism`."""
+        return self.optimism
 
     @property
     def notes(self) -> list[str]:
+        """The sentences that a printout adds below the table."""
+        notes = [self.mixing_note] if self.mixing_note else []
         if self.thin_share < 0.01:
-            return []
+            return notes
         return [
+            *notes,
             f"The policy spends {self.thin_share:.0%} of its time on pairs with fewer than {FEW_TRIES} tries, most "
             f"of all on {self.thin_pair!r}. There even the intervals may be too narrow. Collect more data, or "
-            "raise min_count."
+            "raise min_count.",
         ]
 
     def to_dict(self) -> dict[str, Any]:
         """Fit for JSON: an infinite mixing time is None."""
-        figures = {name: getattr(self, name) for name in ("gain", "slem", "mixing_time")}
-        finite = {name: [end if math.isfinite(end) else None for end in ends] for name, ends in figures.items()}
-        return vars(self) | finite | {"thin_pair": self.thin_pair and repr(self.thin_pair), "notes": self.notes}
+        report = {name: value for name, value in vars(self).items() if name != "mixing_note"}
+        for name in ("gain", "slem", "mixing_time"):
+            report[name] = [end if math.isfinite(end) else None for end in report[name]]
+        thin_pair = None if self.thin_pair is None else repr(self.thin_pair)
+        return report | {"flattery": self.optimism, "thin_pair": thin_pair, "notes": self.notes}
 
     def __str__(self) -> str:
         rows = [
@@ -161,34 +179,46 @@ def policy_intervals(
     """Score the policy on drawn models, which it was not tuned to. `mixing` is the mixing time's (epsilon, start)."""
     level, mdp = number("level", level, 0.5, 0.999), posterior.mdp
     fewest = math.ceil(2 / (1 - level) - 1 - 1e-9)  # the least and the greatest of n draws cover (n - 1)/(n + 1)
-    usual = 2 * fewest + 1 if mdp.n_states <= MANY_STATES else fewest
+    usual = 2 * fewest + 1 if mdp.n_states <= ALWAYS_EXACT else fewest
     draws = usual if draws is None else whole("draws", draws, fewest, 100_000)
     estimated, drawn = Evaluation(mdp, policy), []
+    measure = MixingOfDraws(estimated.chain, *mixing)
+    centre = _statistics(estimated, measure)
     with progress_bar("Drawing models", draws, "model") as bar:
         for _ in range(draws):
-            drawn.append(_statistics(Evaluation(posterior.draw(), policy), *mixing))
+            drawn.append(_statistics(Evaluation(posterior.draw(), policy), measure))
             bar.update()
     ranked, outside = np.sort(drawn, axis=0), int((draws + 1) * (1 - level) / 2 + 1e-9) - 1
-    low, high = _with_mirror_image(ranked[outside], ranked[-1 - outside], _statistics(estimated, *mixing))
+    low, high = _with_mirror_image(ranked[outside], ranked[-1 - outside], centre)
     optimism = 0.0 if planner is None else optimism_bias(posterior, planner)
     thin = np.where(posterior.tally.tries < FEW_TRIES, estimated.occupancy, 0)
     state, action = divmod(int(thin.argmax()), mdp.n_actions)
     conceivable = np.r_[mdp.r[mdp.mask], ranked[:, 0]]
     return Intervals(
         Interval(*np.clip([low[0] - optimism, high[0]], conceivable.min(), conceivable.max()).tolist()),
-        Interval(max(1 - math.exp(high[1]), 0.0), 1 - math.exp(low[1])),
-        Interval(_steps(low[2]), _steps(high[2])),
+        Interval(0.0, 1 - math.exp(low[1])),
+        Interval(0, math.inf) if measure.too_slow else Interval(_steps(low[2]), _steps(high[2])),
         level,
         optimism,
         float(thin.sum()),
         (mdp.states[state], mdp.actions[action]) if thin.any() else None,
+        _mixing_note(measure, mdp),
     )
 
 
-def _statistics(result: Evaluation, epsilon: float, start: Floats | None) -> Floats:
+def _mixing_note(measure: MixingOfDraws, mdp: MDP) -> str:
+    if measure.too_slow:
+        return "Some drawn chains mix never, or too slowly to be followed, so the mixing time is left open."
+    if measure.fixed_start is None:
+        return ""
+    return f"The mixing time's interval is from {mdp.name_state(measure.fixed_start)}, the slowest start found."
+
+
+def _statistics(result: Evaluation, measure: MixingOfDraws) -> Floats:
     """Gain, log gap and log(1 + mixing time): the scales on which errors are about symmetric."""
+    slem, steps = measure(result.chain)
     with np.errstate(divide="ignore"):
-        return np.r_[result.gain, np.log([max(1 - result.slem, 0), 1.0 + result.chain.mixing_time(epsilon, start)])]
+        return np.r_[result.gain, np.log([max(1 - slem, 0), 1.0 + steps])]
 
 
 def _steps(logarithm: float) -> float:
@@ -199,12 +229,10 @@ def _with_mirror_image(low: Floats, high: Floats, estimated: Floats) -> tuple[Fl
     """Widen [low, high] to hold its reflection in the estimated value.
 
     Noise that moves a figure one way from the estimate to a draw may have moved it the same way from the truth to
-    the estimate. For a tuned policy it moves it back instead, and the data cannot tell the two apart. Where m
-    eigenvalues meet, the gap shrinks like the m-th root of the noise. The first noise then does several times what
-    the second does, so that reflection is stretched.
+    the estimate. For a tuned policy it moves it back instead, and the data cannot tell the two apart.
     """
     with np.errstate(invalid="ignore"):
-        reflected = [2 * estimated - high, estimated + (estimated - low) * [1, GAP_STRETCH, 1]]
+        reflected = [2 * estimated - high, 2 * estimated - low]
     mirrored = np.where(np.isfinite(estimated), reflected, [low, high])
     return np.minimum(low, np.where(np.isfinite(high), mirrored[0], low)), np.maximum(high, mirrored[1])
 
