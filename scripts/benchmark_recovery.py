@@ -54,10 +54,11 @@ def measure(case: Case, highs_seconds: float) -> str:
         return line
     limits = [(schedule.limits[0].quantity, -np.inf, case.peak)]
     reference = Reference(mdp, schedule.then.policy, start, limits, ahead=0)  # later steps would only slow HiGHS
+    options = {"time_limit": highs_seconds}
     for method in HIGHS_METHODS:
         began = time.process_time()
         try:
-            result = f"cost {reference.least_cost(case.steps, case.epsilon, method, time_limit=highs_seconds):.5g}"
+            result = f"cost {reference.least_cost(case.steps, case.epsilon, method, options):.5g}"
         except RuntimeError as error:
             result = f"no answer ({error})"
         taken = time.process_time() - began

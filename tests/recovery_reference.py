@@ -4,6 +4,8 @@ import numpy as np
 import scipy.sparse as sp
 from scipy.optimize import linprog
 
+PRECISE = {"primal_feasibility_tolerance": 1e-10, "dual_feasibility_tolerance": 1e-10}
+
 
 class Reference:
     """`usual` is the table of a policy with one recurrent class, and `limits` holds (table, at_least, at_most)."""
@@ -17,7 +19,7 @@ class Reference:
         self.gain = self.steady @ reward
         self.bias = np.linalg.solve(np.eye(n) - self.chain + self.steady, reward - self.gain)
 
-    def least_cost(self, steps, epsilon, method="highs", **options):
+    def least_cost(self, steps, epsilon, method="highs", options=PRECISE):
         """The optimum, or infinity. The variables are the occupancies, the last law, and its distance by state."""
         mdp, n = self.mdp, self.mdp.n_states
         pairs, last = mdp.r.size, steps * mdp.r.size

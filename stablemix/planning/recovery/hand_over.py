@@ -20,12 +20,12 @@ MOST_FORECAST_ENTRIES = 2_000_000  # the solver multiplies by the forecasts twic
 
 def target_law(then: Evaluation, start: Floats, steps: int) -> Floats:
     """The law that a fleet must be near when it is handed over, `steps` steps after it was in `start`."""
-    return then.limit(start)
+    return then.chain.limit(start)
 
 
 def steady_laws(then: Evaluation, start: Floats) -> Floats:
     """The laws that a settled fleet passes through, one a row. Limits after the hand-over are proven against them."""
-    return then.limit(start)[None]
+    return then.chain.limit(start)[None]
 
 
 def steady_peak(then: Evaluation, start: Floats, table: Floats) -> float:

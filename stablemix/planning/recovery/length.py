@@ -94,10 +94,14 @@ def forced_by_limits(problem: Problem, deadline: Deadline) -> Forced:
 def first_within_reach(problem: Problem) -> int | None:
     """The first step at which the states that units can be in hold all but epsilon of the target, if there is one."""
     arrivals, possible = problem.then.mdp.graph.T.tocsr(), problem.start > 0
+    seen: set[bytes] = set()
     for steps in range(most_steps(problem) + 1):
         if target_law(problem.then, problem.start, steps)[~possible].sum() <= problem.epsilon + ROUNDING:
             return steps
+        seen.add(np.packbits(possible).tobytes())
         possible = arrivals @ possible > 0
+        if np.packbits(possible).tobytes() in seen:
+            break
     return None
 
 

@@ -8,6 +8,9 @@ with π̄ and z̄ from the round before, a stiffness τ and weights w. The penal
 one forward pass give its value and its gradient, Ay − z, for L-BFGS. They vanish as the rounds settle, so the rounds
 tend to the program's own optimum. Unlike an entropy, they leave an action with probability exactly 1 wherever the
 prices favour no other.
+
+The duals creep along a few flat directions, which L-BFGS would have to find again in each round. So the moves of the
+last rounds are given to it as coordinates of their own.
 """
 
 from collections.abc import Callable
@@ -18,9 +21,10 @@ import numpy as np
 from stablemix.arrays import Floats
 from stablemix.planning.recovery.program import Outcome, Prices, Program
 
+MOVES_KEPT = 3
 MEMORY = 40  # of L-BFGS, in steps
 DAMPING = 1e-5  # a slight pull towards the last prices, which keeps them finite when C cannot be reached
-UNDECIDED_SHARE = 0.6  # about the share of a load's units whose action a change of price can turn
+LOAD_WEIGHT = 0.6  # of a load's mean square. Much less and its prices overshoot; much more and they crawl
 EVEN_SHARE = 0.1  # mass spread over all states in their weights, so that an empty state's price can move too
 
 
@@ -32,11 +36,12 @@ class Point(NamedTuple):
     aim: Floats  # z
     duals: Floats  # the prices of Ay = z
     prices: Prices  # the same less the pull of z̄, and so never negative
+    moves: Floats  # of the duals in the last rounds, one a row
 
 
 def first_point(program: Program, policies: Floats, outcome: Outcome) -> Point:
     aim = np.concatenate([np.minimum(outcome.levels, 1), program.target])
-    return Point(policies, outcome, aim, np.zeros(len(aim)), program.no_prices())
+    return Point(policies, outcome, aim, np.zeros(len(aim)), program.no_prices(), np.empty((0, len(aim))))
 
 
 def next_point(
@@ -57,23 +62,25 @@ def next_point(
     def negated_dual(step: Floats) -> tuple[float, Floats]:
         """In units of the stiffness, and in coordinates where its curvature is about 1."""
         nonlocal point
-        duals = last.duals + stiffness * scale * step
+        duals = last.duals + stiffness * scale * step[: len(scale)] + step[len(scale) :] @ last.moves
         least = program.respond(Prices(duals[:n_levels], duals[n_levels:]), last.policies, stiffness, policies)
         outcome = follow(policies)
         wish = last.aim + weights * duals / stiffness
         law = nearest_law(wish[n_levels:], program.target, weights[n_levels:], program.radius - margins[-1])
         aim = np.concatenate([np.minimum(wish[:n_levels], 1 - margins[:-1]), law])
         prices = stiffness * (wish - aim) / weights
-        point = Point(policies, outcome, aim, duals, Prices(prices[:n_levels], prices[n_levels:]))
+        point = Point(policies, outcome, aim, duals, Prices(prices[:n_levels], prices[n_levels:]), last.moves)
         value = (least - duals @ aim) / stiffness + ((aim - last.aim) ** 2 / weights).sum() / 2
-        gradient = scale * (np.concatenate([outcome.levels, outcome.laws[-1]]) - aim)
+        miss = np.concatenate([outcome.levels, outcome.laws[-1]]) - aim
+        gradient = np.concatenate([scale * miss, last.moves @ miss / stiffness])
         return DAMPING * (step @ step) / 2 - value, DAMPING * step - gradient
 
     options = {"maxiter": iterations, "maxcor": MEMORY, "ftol": 0, "gtol": 0}
-    result = minimize(negated_dual, np.zeros(len(weights)), jac=True, method="L-BFGS-B", options=options)
+    origin = np.zeros(len(scale) + len(last.moves))
+    result = minimize(negated_dual, origin, jac=True, method="L-BFGS-B", options=options)
     if not result.success:
         negated_dual(result.x)  # the last pass may have been a trial that the line search rejected
-    return point
+    return point._replace(moves=np.vstack([point.duals - last.duals, last.moves])[:MOVES_KEPT])
 
 
 def _weights(program: Program, last: Point) -> Floats:
@@ -83,7 +90,7 @@ def _weights(program: Program, last: Point) -> Floats:
     occupancy = (scheduled + target[:, None] * program.problem.then.policy).ravel()
     means, squares = program.loads @ occupancy, program.loads**2 @ occupancy
     at_bound = np.divide(squares, means, out=np.ones(len(means)), where=means > 0)  # the mean square at a mean of 1
-    by_load = UNDECIDED_SHARE * np.maximum(at_bound, 1)
+    by_load = LOAD_WEIGHT * np.maximum(at_bound, 1)
     by_forecast = np.full(len(program.forecasts), by_load.max(initial=0))
     by_state = (laws[-1] + target) / 2 + EVEN_SHARE / len(target)
     return np.concatenate([np.tile(by_load, program.steps), by_forecast, by_state])

@@ -23,6 +23,7 @@ HIGHS_MARGINS = (1e-8, 0.0)  # first beyond its tolerance, and then none, for co
 
 FIRST_ITERATIONS, MORE_ITERATIONS = 30, 5  # of L-BFGS in a round: early rounds need not be solved well
 SOFTENING = 0.6  # the stiffness falls by at most this factor in a round, down to the cost of a step
+HASTE_SHARE = 0.15  # or to this share of radius × its price, which is more where the steps barely suffice
 
 WIDEST_LEVEL_MARGIN = 0.01
 WIDEST_RADIUS_MARGIN = 0.3  # of the radius. The final law converges last, and its price is often low
@@ -57,7 +58,7 @@ class Solver:
         self._stiffness = self._unit
         self._widest = np.append(np.full(program.n_levels, WIDEST_LEVEL_MARGIN), WIDEST_RADIUS_MARGIN * program.radius)
         self._margins = self._widest
-        entries = program.steps * program.problem.then.mdp.P.nnz + program.forecasts.size
+        entries = program.steps * program.problem.then.mdp.P.nnz
         self._turn_of_highs: float = max(entries / ENTRIES_PER_PASS, FEWEST_PASSES_BEFORE_HIGHS)
 
     @property
@@ -141,7 +142,8 @@ class Solver:
         if self._costless:
             return
         size = max(abs(self.bound), abs(point.outcome.cost if self.policies is None else self.cost))
-        self._stiffness = max(SOFTENING * self._stiffness, size / self.program.steps, NEGLIGIBLE * self._unit)
+        haste = HASTE_SHARE * self.program.radius * float(point.prices.final.max())
+        self._stiffness = max(SOFTENING * self._stiffness, size / self.program.steps, haste, NEGLIGIBLE * self._unit)
         gap = np.clip(self.cost - self.bound, GAP * size, WIDEST_GAP * size)
         self._margins = np.minimum(self._widest, _affordable_margins(_rates(point.prices), MARGINS_SHARE * gap))
 
