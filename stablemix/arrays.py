@@ -304,8 +304,8 @@ def check_same_states(rows: Labels, columns: Labels, name: str) -> None:
             "A table with one row for each transition is for read_mdp, and observed steps are for estimate_mdp."
         )
     for own, others, what, way_on in (
-        (columns, rows, "a column but no row", "Give it a row, or delete the column if it is no state."),
-        (rows, columns, "a row but no column", "If it is never entered, give it a column of zeros."),
+        (columns, rows, "a column but no row", "Check its spelling, give it a row, or delete it if it is no state."),
+        (rows, columns, "a row but no column", "Give it a column of zeros, or delete it if it is no state."),
     ):
         known = {*others, *map(str, others)}
         for label in own:

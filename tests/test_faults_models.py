@@ -301,7 +301,9 @@ def test_the_interval_holds_a_slem_that_any_noise_raises():
     assert 0.0 in estimate.intervals(np.zeros(n), tuned=False).slem
 
 
-def test_a_changed_estimate_keeps_its_caveat():
+def test_a_changed_estimate_keeps_its_caveat(tmp_path):
     estimate = walks(4, (0, 1), True)
-    for changed in (estimate.replace(r=np.ones(4)), estimate.continuing([3])):
+    sm.write_mdp(estimate, tmp_path / "model.csv")
+    shorter = estimate.continuing([3])
+    for changed in (estimate.replace(r=np.ones(4)), shorter, shorter.core, sm.read_mdp(tmp_path / "model.csv")):
         assert "estimate" in str(optimal_plan(changed))

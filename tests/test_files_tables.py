@@ -139,7 +139,7 @@ FAULTS = {
     "Line 6 is not UTF-8": (TABLE + "é,0,0,1,0\n").encode("cp1252"),
     "Line 1 is not UTF-8": TABLE.encode("utf-16"),
     "Line 1 has more than": "x" * (sheet.LONGEST_LINE + 1),
-    "format version 2": "# stablemix version: 2\n" + TABLE,
+    "format version 3": "# stablemix version: 3\n" + TABLE,
     "Line 1: the note .* is not understood": "# stablemix reachable_only: 1\n" + TABLE,
     "Line 3: 'low' is not a label in JSON": "# stablemix json_states: true\n" + HEADER + "low,0,low,1,0\n",
     "initial_probability of state 0 .* in another row": "s,a,next,p,initial_probability\n0,0,0,1,1\n0,1,0,1,0\n",

@@ -85,7 +85,7 @@ def _check_periods(log: Log, order: Ints, repeated: Bools, consecutive: Bools) -
     if repeated.any():
         one, other = (log.place(int(row)) for row in order[repeated.argmax() :][:2])
         raise ModelError(
-            f"{other}: the period is that of {one.lower()}, and no column tells their units apart. Name the column "
+            f"{one} and {other} have the same period, and no column tells their units apart. Name the column "
             "of units with units= (--unit-column), or delete the repeated row."
         )
     if not consecutive.any() or (_has_dates(log) and consecutive.mean() < 0.5):
@@ -175,7 +175,7 @@ def _refuse_unchained(log: Log, following: Ints, after: Ints, terminated: Bools,
     if broken.any():
         row = int(broken.argmax())
         raise ModelError(
-            f"{log.place(row + 1)}: the state is {log.states[after[row]]!r}, but {log.place(row).lower()} led to "
+            f"{log.place(row + 1)}: the state is {log.states[after[row]]!r}, but the step before ({log.place(row)}) led to "
             f"{log.states[following[row]]!r}. An episode restarts in its unit's next row, so the rows must follow on. "
             "Name what tells units or runs apart with units= (--unit-column), give their order with periods= "
             "(--period-column), or mark the steps before a reset as truncated."

@@ -23,7 +23,18 @@ MANIFEST = "stablemix"  # the array whose bytes are the JSON text {"version", "k
 
 
 def write_archive(path: FilePath, kind: str, arrays: Mapping[str, np.ndarray], metadata: Mapping[str, object]) -> None:
-    """Write atomically to exactly `path`. Metadata is anything that JSON holds, infinities and NumPy values."""
+    """Write an archive atomically.
+
+    Args:
+        path: Exactly where to write: no suffix is added.
+        kind: What the archive holds, such as "plan". `read_archive` checks it.
+        arrays: Arrays of numbers or strings, by name.
+        metadata: Anything that JSON holds, infinities and NumPy values.
+
+    Raises:
+        ModelError: If the arrays are past the size limit.
+        OSError: If the file cannot be written.
+    """
     if MANIFEST in arrays:
         raise ValueError(f"The array name {MANIFEST!r} is reserved.")
     manifest = json.dumps({"version": ARCHIVE_VERSION, "kind": kind, "facts": dict(metadata)}, default=_listed)
@@ -43,7 +54,18 @@ def _listed(value: object) -> object:
 
 
 def read_archive(path: FilePath, kind: str | tuple[str, ...]) -> tuple[Arrays, Metadata]:
-    """The arrays and metadata of an archive of this kind, or of one of these kinds."""
+    """Read what `write_archive` wrote, in this release or an earlier one.
+
+    Args:
+        path: The file.
+        kind: The kind that it must have, or several to allow.
+
+    Returns:
+        The arrays, and the metadata as the present version has it.
+
+    Raises:
+        ModelError: If the file is unreadable, damaged, too large, of another kind or of a newer version.
+    """
     with naming(path):
         return split_manifest(load_arrays(path), kind)
 
@@ -108,7 +130,15 @@ def check_version(version: object, newest: int) -> None:
 
 
 def pack_mdp(mdp: MDP) -> tuple[Arrays, Metadata]:
-    """Everything that `unpack_mdp` needs to rebuild the model bit for bit. All its keys start with "mdp"."""
+    """A model as parts of an archive.
+
+    Args:
+        mdp: The model, with any provenance.
+
+    Returns:
+        Arrays and metadata from which `unpack_mdp` rebuilds it bit for bit. All their keys start with "mdp", so
+        others can stand beside them.
+    """
     arrays = {
         "mdp_data": mdp.P.data,
         "mdp_indices": mdp.P.indices,
@@ -128,7 +158,18 @@ def pack_mdp(mdp: MDP) -> tuple[Arrays, Metadata]:
 
 
 def unpack_mdp(arrays: Arrays, metadata: Metadata) -> MDP:
-    """The model that `pack_mdp` packed, validated afresh. Other keys are ignored."""
+    """The model that `pack_mdp` packed, validated afresh.
+
+    Args:
+        arrays: An archive's arrays. Those of others are ignored.
+        metadata: Its metadata.
+
+    Returns:
+        An `MDP`, or the subclass that its provenance names.
+
+    Raises:
+        ModelError: If a part is missing or damaged.
+    """
     try:
         own = metadata["mdp"]
         mdp = MDP(

@@ -51,7 +51,15 @@ def atomic_path(path: FilePath) -> Iterator[Path]:
     """A temporary path with the same folder and suffix, which replaces `path` if the block succeeds.
 
     Links are followed, and a file that exists keeps its permissions. A device or pipe is written directly.
-    Failing to write is an `OSError` that names `path`.
+
+    Args:
+        path: The file to replace or create.
+
+    Yields:
+        The path to write to.
+
+    Raises:
+        OSError: If writing fails. It names `path`.
     """
     given = Path(os.path.expanduser(path))
     target = Path(os.path.realpath(given))

@@ -83,7 +83,7 @@ def _from_table(table: Table) -> MDP:
     chain = read_matrix(table)
     if chain is None:
         raise ModelError(
-            f"{lacking} A square matrix needs its states as labels of both its rows and its columns. "
+            f"{lacking} A square matrix needs its states in its first column, and spelt alike in its header. "
             "Observed steps are for estimate_mdp."
         )
     return chain

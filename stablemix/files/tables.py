@@ -44,7 +44,7 @@ TERMINATED = Column(
 )
 DONE = Column("done", ("dones", "is_done"), required=False)
 
-TABLE_VERSION = 1
+TABLE_VERSION = 2  # which added the caveat; a table without one still says 1
 _NOTE = re.compile(r"#\s*stablemix (\w+):(.*)")
 _BATCH = 100_000  # rows
 
@@ -55,12 +55,13 @@ class Notes(NamedTuple):
     json_states: bool = False  # the state cells are JSON
     json_actions: tuple[Hashable, ...] = ()  # the action cells are JSON, and this is their order
     reachable_only: bool = False
+    caveat: str = ""
 
 
 def note_lines(notes: Notes) -> list[str]:
     """No lines at all for a model that needs none, so that other programs can read its table."""
     needed = {key: value for key, value in notes._asdict().items() if value}
-    stated = {"version": TABLE_VERSION, **needed} if needed else {}
+    stated = {"version": TABLE_VERSION if notes.caveat else 1, **needed} if needed else {}
     return [f"# stablemix {key}: {json_cell(value)}" for key, value in stated.items()]
 
 
@@ -77,7 +78,7 @@ def parse_notes(comments: Iterable[tuple[int, str]]) -> Notes:
         else:
             raise ModelError(
                 f"Line {line}: the note {comment[:60]!r} is not understood. "
-                "The notes are json_states and reachable_only (true or false), and json_actions (a list)."
+                "The notes are json_states and reachable_only (true or false), json_actions (a list) and caveat."
             )
     return Notes(**stated)
 
@@ -112,7 +113,16 @@ def read_table(table: Table) -> MDP:
         )
     P = normalised_rows(P, name_rows, lambda place: f"next state {states[place]!r}", mask.ravel())
     initial = _initial_law(sheet, states, s)
-    return MDP(P, r, mask=mask, initial=initial, states=states, actions=actions, reachable_only=notes.reachable_only)
+    return MDP(
+        P,
+        r,
+        mask=mask,
+        initial=initial,
+        states=states,
+        actions=actions,
+        reachable_only=notes.reachable_only,
+        caveat=notes.caveat,
+    )
 
 
 def _actions(sheet: Sheet, notes: Notes) -> tuple[Labels, Ints]:
@@ -188,6 +198,7 @@ def write_table(mdp: MDP, path: FilePath) -> None:
         json_states=not reads_back_plainly(states, range(len(states))),
         json_actions=() if reads_back_plainly(actions, actions_as_they_appear) else tuple(actions),
         reachable_only=mdp.reachable_only,
+        caveat=mdp.caveat,
     )
     if notes.json_states:
         states = tuple(map(json_cell, states))

@@ -464,9 +464,14 @@ class MDP:
         if len(kept) == self.n_states:
             return self
         pairs = (kept[:, None] * self.n_actions + np.arange(self.n_actions)).ravel()
-        P, states = self.P[pairs][:, kept], [self.states[s] for s in kept]
         return MDP(
-            P, self.r[kept], mask=self.mask[kept], initial=self.initial[kept], states=states, actions=self.actions
+            self.P[pairs][:, kept],
+            self.r[kept],
+            mask=self.mask[kept],
+            initial=self.initial[kept],
+            states=[self.states[s] for s in kept],
+            actions=self.actions,
+            caveat=self.caveat,
         )
 
 
@@ -484,7 +489,17 @@ def _as_mask(mask: Numbers | None, shape: tuple[int, ...]) -> Bools:
 
 @singledispatch
 def as_mdp(model: object) -> MDP:
-    """The `MDP` of a model. `envs.reading` registers the reader of environments, so this layer needs no Gymnasium."""
+    """The `MDP` of a model. `envs.reading` registers the reader of environments, so this layer needs no Gymnasium.
+
+    Args:
+        model: An `MDP`, or an environment that states its model.
+
+    Returns:
+        The very `MDP`, or the environment's.
+
+    Raises:
+        ModelError: If it is neither.
+    """
     raise ModelError(f"A model is an MDP or a Gymnasium environment, not a {type(model).__name__}.")
 
 
