@@ -175,8 +175,9 @@ def _refuse_unchained(log: Log, following: Ints, after: Ints, terminated: Bools,
     if broken.any():
         row = int(broken.argmax())
         raise ModelError(
-            f"{log.place(row + 1)}: the state is {log.states[after[row]]!r}, but the step before ({log.place(row)}) led to "
-            f"{log.states[following[row]]!r}. An episode restarts in its unit's next row, so the rows must follow on. "
+            f"{log.place(row + 1)}: the state is {log.states[after[row]]!r}, but the step before ({log.place(row)}) "
+            f"led to {log.states[following[row]]!r}. An episode restarts in its unit's next row, so the rows must "
+            "follow on. "
             "Name what tells units or runs apart with units= (--unit-column), give their order with periods= "
             "(--period-column), or mark the steps before a reset as truncated."
         )

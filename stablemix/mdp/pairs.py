@@ -70,7 +70,7 @@ def _rank_in_state(s: Ints) -> Ints:
 
 
 def _actions(indices: ArrayLike, actions: Iterable[object] | None, n_rows: int) -> tuple[Ints, Labels]:
-    entries = np.asarray(indices)
+    entries = np.asarray(indices, dtype=object if isinstance(indices, list | tuple) else None)
     labels = None if actions is None else as_labels(actions, None, "actions")
     if entries.shape == (n_rows,) and isinstance(entries[0], str):
         names, (entries,) = coded([entries.tolist()])
