@@ -156,7 +156,7 @@ def test_vector_environments(mode):
     ("make", "message"),
     [
         (lambda: gym.make("Taxi-v4", fickle_passenger=True), "fickle_passenger"),
-        (lambda: gym.make("Blackjack-v1"), "BlackjackEnv has no finite model.*Tuple"),
+        (lambda: gym.make("Blackjack-v1"), "BlackjackEnv does not state its model"),
         (lambda: gym.make("CartPole-v1"), "CartPoleEnv has no finite model.*Box"),
         (lambda: "FrozenLake-v1", "gymnasium.make"),
         (lambda: None, "not NoneType"),

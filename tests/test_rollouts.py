@@ -132,7 +132,7 @@ def test_what_cannot_be_copied_is_refused():
         ([[0.5, 0.5], [0.5, 0.5]], {}, "More rollouts"),
         ([[0.9, 0.1], [0.1, 0.9]], {"steps": 2}, "more steps"),
         ([[0, 1], [1, 0]], {}, "periodic"),
-        ([[1, 0], [0, 1]], {}, "several closed classes"),
+        ([[1, 0], [0, 1]], {}, "has 2 recurrent classes"),
         ([[1]], {"rollouts": 2}, "not resolved"),
         (0.9 * np.eye(9, k=1) + 0.1 * np.eye(9) + np.diag([0] * 8 + [0.9]), {}, "does not show the asymptotic rate"),
     ],

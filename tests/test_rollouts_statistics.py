@@ -5,8 +5,8 @@ import pytest
 
 from stablemix import MDP, ModelError, measure_mixing, optimal_plan
 from stablemix.envs import families
+from stablemix.envs.verification import check_agreement
 from stablemix.rollouts import measure_decay
-from stablemix.rollouts.agreement import check_agreement
 from stablemix.rollouts.statistics import noise_floor, tv_distance
 
 

@@ -6,13 +6,11 @@ import gymnasium as gym
 import numpy as np
 
 from stablemix.arrays import Bools, Floats
-from stablemix.envs.wrappers import space_labels
+from stablemix.envs.spaces import Spaces, position_in
 from stablemix.errors import ModelError
 from stablemix.estimation import Tally
-from stablemix.mdp import check_size
 from stablemix.mdp.labels import name_pair
 from stablemix.progress import progress_bar
-from stablemix.rollouts.histograms import position_of
 
 SHORTEST_ROUND = 16  # steps
 SWEEPS = 30  # of value iteration before each round, from the last round's values
@@ -27,20 +25,16 @@ class Explorer:
     Attributes:
         tally: The steps so far. One that ends an episode leads to the next start; a time limit changes nothing.
         possible: (S, A), false where `info["action_mask"]` has ruled an action out.
+        best_reward: The most that a step has paid, by whether it ended an episode.
     """
 
     def __init__(self, tally: Tally, possible: Bools) -> None:
-        self.tally, self.possible = tally, possible
+        self.tally, self.possible, self.best_reward = tally, possible, {True: -np.inf, False: -np.inf}
         self._values = np.zeros(tally.shape[0])
 
-    @classmethod
-    def of(cls, env: gym.Env) -> "Explorer":
-        shape = space_sizes(env)
-        return cls(Tally.of(shape), np.ones(shape, dtype=bool))
-
-    def explore(self, env: gym.Env, steps: int, rng: np.random.Generator) -> None:
+    def explore(self, env: gym.Env, steps: int, end_reward: float, rng: np.random.Generator) -> None:
         """Take exactly `steps` steps, in rounds of 2% of all steps so far. An error keeps the finished rounds."""
-        walk = _Walk(env, self.possible, int(rng.integers(2**32)))
+        walk = _Walk(env, self, end_reward, int(rng.integers(2**32)))
         with progress_bar("Exploring", steps) as bar:
             while steps:
                 length = min(steps, max(SHORTEST_ROUND, self.tally.total // 50, self.possible.size // 100))
@@ -72,40 +66,34 @@ class Explorer:
         return Tally.of(self.tally.shape, *zip(*steps, strict=True))
 
 
-def space_sizes(env: object) -> tuple[int, int]:
-    if not isinstance(env, gym.Env):
-        raise ModelError(f"Learning needs a single Gymnasium environment, not {type(env).__name__}.")
-    states, actions = space_labels(env)
-    check_size(len(states), len(actions))
-    return len(states), len(actions)
-
-
 class _Walk:
-    """An endless run through an environment, in positions. It notes action masks in `possible`."""
+    """An endless run through an environment, in positions. It tells the explorer of masks and of the best rewards."""
 
-    def __init__(self, env: gym.Env, possible: Bools, seed: int) -> None:
-        self.env, self.possible = env, possible
-        self.observations, self.actions = space_labels(env)
+    def __init__(self, env: gym.Env, explorer: Explorer, end_reward: float, seed: int) -> None:
+        self.env, self.explorer, self.end_reward, self.spaces = env, explorer, end_reward, Spaces.of(env)
         self._masked: set[int] = set()
         self._arrive(*env.reset(seed=seed))
 
     def step(self, action: int) -> tuple[int, float]:
         """The next state and the reward. After a time limit, the walk goes on from a new start instead."""
-        observation, reward, terminated, truncated, info = self.env.step(self.actions[action])
+        observations, actions = self.spaces.observations, self.spaces.actions
+        observation, reward, terminated, truncated, info = self.env.step(actions.values(action))
         if not np.isfinite(reward := float(reward)):
-            pair = name_pair(self.observations, self.actions, self.state * len(self.actions) + action)
+            pair = name_pair(observations.labels, actions.labels, self.state * actions.size + action)
             raise ModelError(f"{pair}: the reward is {reward}, but it must be finite.")
+        ended, best = bool(terminated) or "final_obs" in info, self.explorer.best_reward
+        best[ended] = max(best[ended], reward)
         self._arrive(*(self.env.reset() if terminated else (observation, info)))
         reached = self.state
         if truncated and not terminated:
             self._arrive(*self.env.reset())
-        return reached, reward
+        return reached, reward + self.end_reward if ended else reward
 
     def _arrive(self, observation: object, info: dict[str, Any]) -> None:
-        self.state = position_of(observation, self.observations, self.env)
+        self.state = position_in(self.spaces.observations, observation, self.env)
         if self.state not in self._masked and "action_mask" in info:
             self._masked.add(self.state)
             mask = np.asarray(info["action_mask"], dtype=bool)
-            if mask.shape != (len(self.actions),):
+            if mask.shape != (self.spaces.actions.size,):
                 raise ModelError(f"The action_mask at observation {observation} has shape {mask.shape}.")
-            self.possible[self.state] = mask if mask.any() else True
+            self.explorer.possible[self.state] = mask if mask.any() else True

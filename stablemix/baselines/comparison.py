@@ -21,7 +21,6 @@ from stablemix.rollouts import Measurement
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
-AXIS = {"slem": "SLEM", "bound": "bound σ₂", "mixing_time": "mixing time (steps)"}
 JSON_VERSION = 1
 COLUMNS = (
     *("method", "policy", "seed", "given"),
@@ -136,7 +135,9 @@ class Comparison:
         criterion = choice("criterion", criterion or self.settings["criterion"], list(CRITERIA))
         budgets = [row for row in self.frontier(criterion).rows if row["error"] is None]
         policies = [_marks(name_of(runs[0]), runs, criterion) for runs in by_policy(self.rows)]
-        return plot_comparison(policies, _marks("frontier", budgets, criterion), AXIS[criterion], close_up, ax)
+        return plot_comparison(
+            policies, _marks("frontier", budgets, criterion), CRITERIA[criterion].label, close_up, ax
+        )
 
 
 def _marks(name: str, rows: Sequence[Row], criterion: str) -> Marks:

@@ -1,24 +1,28 @@
 """One job: build a method's policies for one seed, and score them. It needs no disk and no other job."""
 
+import signal
+import sys
 import threading
 import time
-from contextlib import nullcontext
+from collections.abc import Iterator
+from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass, replace
+from importlib import import_module
 from typing import Any
 
 import gymnasium as gym
-from threadpoolctl import threadpool_limits
 
 from stablemix import agents
 from stablemix.arrays import Floats
 from stablemix.baselines.learners import LEARNERS, train
-from stablemix.baselines.methods import PLANNERS, Built, Method, policies_of
+from stablemix.baselines.methods import PLANNERS, Built, Method, plans_of
 from stablemix.envs import TabularEnv
 from stablemix.envs.registry import TIME_LIMIT
 from stablemix.evaluation import evaluate
 from stablemix.mdp import MDP
 from stablemix.rollouts import Measurement, measure_mixing
-from stablemix.rollouts.sb3 import isolated_sb3
+from stablemix.rollouts.sb3 import isolated_torch, no_log_folders
+from stablemix.threads import one_blas_thread
 
 # Stable-Baselines3 draws from global generators, so two jobs in one process would change each other's results.
 _ONE_AT_A_TIME = threading.RLock()
@@ -49,7 +53,7 @@ class Job:
 
 def run(job: Job) -> Outcome:
     """Do what remains. One thread makes the results the same wherever the job runs."""
-    with _ONE_AT_A_TIME, threadpool_limits(1):
+    with _ONE_AT_A_TIME, one_blas_thread():
         try:
             built = job.so_far.built or _build(job)
             job = replace(job, so_far=Outcome(built))
@@ -59,11 +63,38 @@ def run(job: Job) -> Outcome:
 
 
 def _build(job: Job) -> Built:
-    with isolated_sb3() if job.method.name in LEARNERS else nullcontext():  # its import is not timed
+    if job.method.name in LEARNERS:
+        import_module("stable_baselines3")  # so that its import is not timed
+    with isolated_torch() if "torch" in sys.modules else nullcontext(), no_log_folders(), _insisting_on_ctrl_c():
         began = time.perf_counter()
         result, steps = _result_and_steps(job)
         seconds = time.perf_counter() - began
-    return Built(policies_of(result, job.mdp), seconds, steps)
+    if any(plan.status == "interrupted" for plan in plans_of(result).values()):
+        raise KeyboardInterrupt
+    return Built.of(result, job.mdp, TabularEnv(job.mdp), seconds, steps)
+
+
+@contextmanager
+def _insisting_on_ctrl_c() -> Iterator[None]:
+    """A planner answers Ctrl-C with its best policy so far, which is no result to compare. So raise it again."""
+    in_main_thread = threading.current_thread() is threading.main_thread()
+    if not in_main_thread or signal.getsignal(signal.SIGINT) is not signal.default_int_handler:
+        yield
+        return
+    pressed = False
+
+    def interrupt(number: int, frame: object) -> None:
+        nonlocal pressed
+        pressed = True
+        raise KeyboardInterrupt
+
+    signal.signal(signal.SIGINT, interrupt)
+    try:
+        yield
+    finally:
+        signal.signal(signal.SIGINT, signal.default_int_handler)
+        if pressed:
+            raise KeyboardInterrupt
 
 
 def _result_and_steps(job: Job) -> tuple[object, int]:
@@ -84,6 +115,8 @@ def _learn(env: gym.Env, timesteps: int, seed: int | None, **options: Any) -> ag
 
 
 class _Counted(gym.Wrapper):
+    """Counts the steps that a method takes."""
+
     preserves_model = True
 
     def __init__(self, mdp: MDP) -> None:

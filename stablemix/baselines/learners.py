@@ -11,7 +11,7 @@ import numpy as np
 from stablemix.arrays import Bools, Floats, Ints
 from stablemix.envs import TabularVectorEnv
 from stablemix.mdp import MDP
-from stablemix.rollouts.sb3 import isolated_sb3, policy_table
+from stablemix.rollouts.sb3 import SB3Model, isolated_torch, no_log_folders, policy_table
 
 LEARNERS = ("ppo", "a2c", "dqn")
 SETTINGS_FILE = Path(__file__).with_name("sb3_settings.json")
@@ -27,9 +27,13 @@ def training_software() -> tuple[Any, ...]:
     return TRAINING_VERSION, version("stable-baselines3"), version("torch")
 
 
-def train(learner: str, mdp: MDP, timesteps: int, seed: int, n_envs: int, episode_steps: int, **settings: Any) -> Any:
+def train(
+    learner: str, mdp: MDP, timesteps: int, seed: int, n_envs: int, episode_steps: int, **settings: object
+) -> SB3Model:
     """A trained Stable-Baselines3 model."""
-    with isolated_sb3() as sb3:
+    import stable_baselines3 as sb3
+
+    with isolated_torch(), no_log_folders():
         copies = TabularVectorEnv(mdp, n_envs, episode_steps)
         # The base class exists only once the library is imported.
         env = type("BatchEnv", (_Batch, sb3.common.vec_env.VecEnv), {})(copies, sb3, seed)
@@ -38,8 +42,8 @@ def train(learner: str, mdp: MDP, timesteps: int, seed: int, n_envs: int, episod
         return algorithm("MlpPolicy", env, seed=seed, **own).learn(timesteps)
 
 
-def both_policies(model: Any, mdp: MDP) -> dict[str, Floats]:
-    return {"sampled": policy_table(model, mdp), "greedy": policy_table(model, mdp, deterministic=True)}
+def both_policies(model: SB3Model, env: object) -> dict[str, Floats]:
+    return {"sampled": policy_table(model, env), "greedy": policy_table(model, env, deterministic=True)}
 
 
 class _Batch:

@@ -1,8 +1,9 @@
 """What may be compared, from the way that a user writes it to a method with every option filled in."""
 
 import inspect
+import math
 from collections.abc import Callable, Iterable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 from stablemix.agents import FastMixingAgent, StableLPAgent
@@ -11,8 +12,8 @@ from stablemix.baselines.learners import LEARNERS, both_policies, tuned_settings
 from stablemix.errors import ModelError
 from stablemix.mdp import MDP
 from stablemix.parameters import choice
-from stablemix.planning import Frontier, epsilon_greedy_plan, frontier, optimal_plan, softmax_plan
-from stablemix.rollouts.sb3 import is_sb3_model, require_sb3
+from stablemix.planning import Frontier, Plan, epsilon_greedy_plan, frontier, optimal_plan, softmax_plan
+from stablemix.rollouts.sb3 import SB3Model, require_sb3
 
 
 class Planner(NamedTuple):
@@ -45,11 +46,6 @@ DEFAULT_PLANNERS = ("optimal", "surrogate", "stable-lp", "fast-mixing", "softmax
 DEFAULT_LEARNERS = ("ppo", SWEEP, "a2c", "dqn")
 
 
-def frontier_policies(curve: Frontier) -> dict[str, Floats]:
-    """Each point's policy, named by its budget."""
-    return {f"{100 * (point.request.max_gain_loss or 0):.10g}%": point.policy for point in curve}
-
-
 class Method:
     """A method with options of its own, such as `Method("ppo", gamma=0.9)` or `Method("stable-lp", delta=0.2)`.
 
@@ -57,6 +53,7 @@ class Method:
         source: A method's name, or a function `(env, timesteps, seed, **options)` that returns an agent or a table.
         version: For a function. Nobody can tell whether a function has changed, so its results are kept on disk
             only if it has a version. Change the version whenever you change the function.
+        **options: For the planner, for Stable-Baselines3's constructor, or for the function.
     """
 
     def __init__(self, source: Any, *, version: str | int | None = None, **options: Any) -> None:
@@ -90,23 +87,44 @@ class Method:
 
 @dataclass(frozen=True, eq=False)
 class Built:
-    """A method's policies by name, and what they cost. The cost of a ready-made policy may be unknown."""
+    """A method's policies by name, and what they cost. The cost of a ready-made policy may be unknown.
+
+    `budgets` holds the gain that each was allowed to give up, if it had such a limit. They are not `finished` if a
+    time limit cut their planning short.
+    """
 
     policies: dict[str, Floats]
     seconds: float | None
     steps: int | None
+    budgets: dict[str, float] = field(default_factory=dict)
+    finished: bool = True
+
+    @classmethod
+    def of(cls, result: object, mdp: MDP, env: object, seconds: float | None, steps: int | None) -> "Built":
+        plans = plans_of(result)
+        budgets = {name: float(plan.budget) for name, plan in plans.items() if plan.budget not in (None, math.inf)}
+        finished = all(plan.status == "finished" for plan in plans.values())
+        return cls(_policies_of(result, mdp, env), seconds, steps, budgets, finished)
 
 
-def policies_of(result: Any, mdp: MDP) -> dict[str, Floats]:
-    """Checked tables by name. A method's only policy has the empty name."""
-    if is_sb3_model(result):
-        return both_policies(result, mdp)
+def plans_of(result: object) -> dict[str, Plan]:
+    """The plans behind a method's result, by name. A frontier's are named by their budgets."""
     if isinstance(result, Frontier):
-        return {name: mdp.as_policy(table) for name, table in frontier_policies(result).items()}
+        return {f"{100 * (plan.request.max_gain_loss or 0):.10g}%": plan for plan in result}
+    plan = getattr(result, "plan", result)
+    return {"": plan} if isinstance(plan, Plan) else {}
+
+
+def _policies_of(result: Any, mdp: MDP, env: object) -> dict[str, Floats]:
+    """Checked tables by name. A method's only policy has the empty name. `env` has the masks and wrappers."""
+    if isinstance(result, SB3Model):
+        return both_policies(result, env)
+    if isinstance(result, Frontier):
+        return {name: mdp.as_policy(plan.policy) for name, plan in plans_of(result).items()}
     return {"": mdp.as_policy(getattr(result, "policy", result))}
 
 
-def resolve(methods: object, mdp: MDP, shared: Mapping[str, Any]) -> dict[str, Method]:
+def resolve(methods: object, mdp: MDP, env: object, shared: Mapping[str, Any]) -> dict[str, Method]:
     """Methods by label. `shared` holds the options that were given for all of them."""
     resolved: dict[str, Method] = {}
     for label, method in _labelled(methods):
@@ -115,7 +133,7 @@ def resolve(methods: object, mdp: MDP, shared: Mapping[str, Any]) -> dict[str, M
         if label in resolved:
             raise ModelError(f"Two methods are called {label!r}. Pass a dict of {{label: method}}.")
         try:
-            resolved[label] = _completed(method, mdp, shared)
+            resolved[label] = _completed(method, mdp, env, shared)
         except ModelError as error:
             raise ModelError(f"Method {label!r}: {error}") from error
     if not resolved:
@@ -139,14 +157,14 @@ def _labelled(methods: object) -> Iterable[tuple[object, Method]]:
                 yield member.label if label is None else f"{label} ent_coef={bonus}", member
 
 
-def _completed(method: Method, mdp: MDP, shared: Mapping[str, Any]) -> Method:
+def _completed(method: Method, mdp: MDP, env: object, shared: Mapping[str, Any]) -> Method:
     if method.name is None:
         if callable(method.source):
             _check_call(method.source, ("env", "timesteps", "seed"), method.options)
             return method
         if method.options:
             raise ModelError("A table or an agent takes no options.")
-        return Method(Built(policies_of(method.source, mdp), None, getattr(method.source, "num_timesteps", None)))
+        return Method(Built.of(method.source, mdp, env, None, getattr(method.source, "num_timesteps", None)))
     name = choice("The name", method.name, NAMES)
     if name in LEARNERS:
         require_sb3()

@@ -11,9 +11,9 @@ from stablemix.baselines.engines import finish
 from stablemix.baselines.jobs import Job, Outcome
 from stablemix.baselines.methods import DEFAULT_LEARNERS, DEFAULT_PLANNERS, resolve
 from stablemix.baselines.store import Store
+from stablemix.envs import model_to_plan
 from stablemix.errors import ModelError
 from stablemix.files import FilePath
-from stablemix.mdp import as_mdp
 from stablemix.parameters import choice, number, whole
 from stablemix.planning import CRITERIA, DEFAULT_DELTA, DEFAULT_GAIN_LOSS
 from stablemix.progress import progress_bar
@@ -40,6 +40,7 @@ def compare(
     delta: float = DEFAULT_DELTA,
     max_gain_loss: float = DEFAULT_GAIN_LOSS,
     criterion: str = "slem",
+    end_reward: float | None = None,
     rollouts: int = 1_000_000,
     workers: int | None = None,
     client: "Client | None" = None,
@@ -58,10 +59,25 @@ def compare(
         delta: For "surrogate" and "stable-lp".
         max_gain_loss: For "fast-mixing", "softmax", "epsilon-greedy" and "learning".
         criterion: For "fast-mixing", "softmax", "epsilon-greedy" and the frontier.
+        end_reward: Added to the reward of each step that ends an episode, for every method.
         rollouts: How many measure each policy's rate of decay.
         workers: How many processes. By default, one for each core. With 1, jobs run in this process.
         client: A Dask `Client`, to run the jobs on its cluster.
         cache: The folder that keeps finished jobs, so that a second call resumes. None keeps nothing.
+
+    Returns:
+        A row for each method, policy and seed. A job that fails has a row with its error, and gives a warning.
+
+    Raises:
+        ModelError: If the model or a method is not valid, or reward per step cannot see the end of an episode.
+        ImportError: If a learner is named, but Stable-Baselines3 is not installed.
+        KeyboardInterrupt: On Ctrl-C. The jobs that had finished are kept.
+
+    Example:
+        >>> from stablemix.envs.families import forest
+        >>> result = compare(forest(3), ["optimal", "uniform"], workers=1, cache=None)
+        >>> [round(row["gain"], 2) for row in result.rows]
+        [3.24, 0.73]
     """
     shared = {
         "delta": number("delta", delta, 0),
@@ -70,10 +86,10 @@ def compare(
     }
     timesteps, seeds = whole("timesteps", timesteps, 1), whole("seeds", seeds, 1, MOST_SEEDS)
     rollouts, workers = whole("rollouts", rollouts, 2, MOST_ROLLOUTS), _checked_workers(workers, client)
-    mdp = as_mdp(env)
+    mdp = model_to_plan(env, end_reward)
     jobs = [
         Job(label, method, mdp, timesteps, seed, rollouts)
-        for label, method in resolve(default_methods() if methods is None else methods, mdp, shared).items()
+        for label, method in resolve(default_methods() if methods is None else methods, mdp, env, shared).items()
         for seed in (range(seeds) if method.is_seeded else [None])
     ]
     outcomes = _outcomes(jobs, Store(cache, mdp), workers, client)

@@ -4,6 +4,7 @@ Policies and scores are kept apart, so that a change to stablemix scores a train
 """
 
 import hashlib
+import warnings
 from collections.abc import Iterator, Mapping
 from functools import cache
 from pathlib import Path
@@ -20,6 +21,7 @@ from stablemix.files import FilePath, pack_mdp, read_archive, write_archive
 from stablemix.mdp import MDP
 
 STORE_VERSION = 1
+ORIGIN = ("caveat", "provenance")
 POLICIES, SCORES = "job's policies", "job's scores"
 
 
@@ -28,7 +30,7 @@ class Store:
 
     def __init__(self, folder: FilePath | None, mdp: MDP) -> None:
         self._folder = None if folder is None else _made(Path(folder).expanduser())
-        self._model = digest(pack_mdp(mdp))
+        self._model = digest(_content(mdp))
         self._paths: dict[tuple[str, int | None], Path | None] = {}  # fixed before a job can alter its options
 
     def load(self, job: Job) -> Outcome:
@@ -41,14 +43,20 @@ class Store:
         return Outcome(built, None if found is None else found[1]["scores"])
 
     def save(self, job: Job, outcome: Outcome) -> None:
+        """A write that fails costs only the means to resume, so it warns and the comparison goes on."""
         built, path = outcome.built, self._paths[job.label, job.seed]
         if built is None:
             return
-        if path and job.so_far.built is None:
-            metadata = {"names": list(built.policies), "seconds": built.seconds, "steps": built.steps}
-            write_archive(path, POLICIES, {"policies": np.stack(list(built.policies.values()))}, metadata)
-        if outcome.scores and (path := self._scores_path(job, built)):
-            write_archive(path, SCORES, {}, {"scores": outcome.scores})
+        try:
+            if path and job.so_far.built is None and built.finished:
+                cost = {"seconds": built.seconds, "steps": built.steps}
+                metadata = {"names": list(built.policies), "budgets": built.budgets} | cost
+                write_archive(path, POLICIES, {"policies": np.stack(list(built.policies.values()))}, metadata)
+            if outcome.scores and (path := self._scores_path(job, built)):
+                write_archive(path, SCORES, {}, {"scores": outcome.scores})
+        except OSError as error:
+            message = f"Finished jobs cannot be kept in {self._folder}: {error.strerror}. A later call repeats them."
+            warnings.warn(message, stacklevel=4)
 
     def _load_policies(self, job: Job) -> Built | None:
         if isinstance(job.method.source, Built):
@@ -57,9 +65,8 @@ class Store:
         if found is None:
             return None
         arrays, metadata = found
-        return Built(
-            dict(zip(metadata["names"], arrays["policies"], strict=True)), metadata["seconds"], metadata["steps"]
-        )
+        policies = dict(zip(metadata["names"], arrays["policies"], strict=True))
+        return Built(policies, metadata["seconds"], metadata["steps"], metadata.get("budgets", {}))
 
     def _policies_path(self, job: Job) -> Path | None:
         method = job.method
@@ -78,6 +85,13 @@ class Store:
             return self._folder and self._folder / f"{kind}-{digest((STORE_VERSION, self._model, *parts))}.npz"
         except TypeError:  # an option such as a function, whose change could not be noticed
             return None
+
+
+def _content(mdp: MDP) -> tuple[object, object]:
+    """What results depend on. Where a model came from is left out, and so is whatever it does not set."""
+    arrays, metadata = pack_mdp(mdp)
+    own = metadata["mdp"].items()
+    return arrays, {"mdp": {name: value for name, value in own if value is not None and name not in ORIGIN}}
 
 
 def _made(folder: Path) -> Path:

@@ -82,7 +82,7 @@ def _with_margin(summary: Row, column: str, style: str) -> str:
     mean, margin = summary[column], summary[f"{column}_margin"]
     if mean is None:
         return "-"
-    return f"{mean:{style}}" + (f" ± {margin:.2g}" if (margin or 0) > ROUNDING * abs(mean) else "")
+    return f"{mean:{style}}" + (f" +/- {margin:.2g}" if (margin or 0) > ROUNDING * abs(mean) else "")
 
 
 def _modulus(summary: Row, column: str, error: float) -> str:
@@ -95,4 +95,4 @@ def _modulus(summary: Row, column: str, error: float) -> str:
 def _mixing_time(summary: Row) -> str:
     median, least, most = (format_steps(summary[f"mixing_time{end}"]) for end in ("", "_least", "_most"))
     text = median if least == most else f"{median} ({least} to {most})"
-    return text if summary["mixing_time_is_exact"] else f"≥ {text}"
+    return text if summary["mixing_time_is_exact"] else f">= {text}"

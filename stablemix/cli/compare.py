@@ -1,8 +1,12 @@
 """Set the planners beside Stable-Baselines3's learners."""
 
+import re
 import warnings
 from argparse import ArgumentParser, Namespace
+from collections.abc import Callable
 from contextlib import nullcontext
+from pathlib import Path
+from tempfile import TemporaryDirectory
 
 from stablemix.baselines import Method, compare
 from stablemix.baselines.engines import connect
@@ -12,9 +16,10 @@ from stablemix.cli.models import add_model_arguments, load_model, typed_setting
 from stablemix.cli.output import add_plot_argument, draw, show
 from stablemix.cli.requests import share
 from stablemix.errors import ModelError, PlanningError
+from stablemix.files import FilePath
 from stablemix.planning import CRITERIA, Plan
 
-OPTIONS = ("timesteps", "seeds", "delta", "max_gain_loss", "criterion", "rollouts", "workers")
+OPTIONS = ("timesteps", "seeds", "delta", "max_gain_loss", "criterion", "end_reward", "rollouts", "workers")
 
 
 def add_arguments(parser: ArgumentParser) -> None:
@@ -31,6 +36,7 @@ def add_arguments(parser: ArgumentParser) -> None:
     parser.add_argument("--delta", type=float, help="for surrogate and stable-lp (default: 0.1)")
     parser.add_argument("--max-gain-loss", type=share, metavar="SHARE", help="for those with a budget (default: 2%%)")
     parser.add_argument("--criterion", choices=CRITERIA, help="for those, and for the frontier (default: slem)")
+    parser.add_argument("--end-reward", type=float, metavar="REWARD", help="added when an episode ends")
     parser.add_argument("--rollouts", type=float, metavar="N", help="to measure each rate (default: 1e6)")
     parser.add_argument("--workers", type=int, metavar="N", help="local processes (default: one for each core)")
     parser.add_argument("--scheduler", metavar="ADDRESS", help="run on this Dask cluster instead")
@@ -50,12 +56,24 @@ def run(args: Namespace) -> None:
     result.name = result.name or args.model
     show(args, result.to_dict, result.__str__)
     if args.csv:
-        result.to_csv(args.csv)
+        _write(result.to_csv, args.csv)
     if args.html:
-        result.to_html(args.html)
+        _write(result.to_html, args.html)
     draw(args, result.plot)
     if result.failures:
         raise PlanningError(f"Some jobs failed. The first: {result.failures[0]}")
+
+
+def _write(write: Callable[[FilePath], None], path: str) -> None:
+    """A name such as /dev/stdout may lead to the file that the shell is appending to, which must not be replaced."""
+    descriptor = re.fullmatch(r"/dev/(stdout|stderr)|/(?:dev|proc/self)/fd/(\d+)", path)
+    if descriptor is None:
+        write(path)
+        return
+    number = {"stdout": 1, "stderr": 2}.get(descriptor[1]) or int(descriptor[2])
+    with TemporaryDirectory() as folder, open(number, "wb", closefd=False) as stream:
+        write(Path(folder, "output"))
+        stream.write(Path(folder, "output").read_bytes())
 
 
 def _methods(args: Namespace) -> list[object]:

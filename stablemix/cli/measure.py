@@ -30,6 +30,8 @@ def run(args: Namespace) -> None:
     if args.agent and (args.optimal or options.keys() - {"seed"}):
         raise ModelError("--agent has its policy already, so it takes no planning options.")
     plan = Plan.load(args.agent) if args.agent else build_agent(model, options, args.optimal).plan
+    if not args.agent and plan.status == "interrupted":
+        raise KeyboardInterrupt
     measured = measure_mixing(
         model, plan, rollouts=args.rollouts, steps=args.steps, start=start, seed=args.seed, cohort=args.cohort
     )

@@ -1,8 +1,10 @@
 """Gymnasium environments that expose their model. Importing this package registers them."""
 
-from stablemix.envs import families, reading
+from stablemix.envs import families
 from stablemix.envs.discretization import discretize
 from stablemix.envs.grid import GridModel
+from stablemix.envs.model import model_to_plan
+from stablemix.envs.reading import read_env
 from stablemix.envs.registry import FAMILIES, REGISTERED, Family, Listing, register_families
 from stablemix.envs.tabular import TabularEnv, TabularVectorEnv, effective_policy
 from stablemix.envs.wrappers import Continuing
@@ -21,5 +23,6 @@ __all__ = [
     "discretize",
     "effective_policy",
     "families",
-    "reading",
+    "model_to_plan",
+    "read_env",
 ]

@@ -8,6 +8,7 @@ import gymnasium as gym
 import numpy as np
 
 from stablemix.arrays import Floats
+from stablemix.envs.tabular import RENDER_MODES, checked_render_mode, lit_cell
 from stablemix.errors import ModelError
 from stablemix.parameters import number, numbers
 
@@ -38,7 +39,7 @@ class ContinuousThermostat(gym.Env[Floats, int]):
         switch_cost: The wear of one switch, on or off.
     """
 
-    metadata = {"render_modes": ["ansi"], "render_fps": 4}  # noqa: RUF012
+    metadata = {"render_modes": list(RENDER_MODES), "render_fps": 4}  # noqa: RUF012
 
     def __init__(
         self,
@@ -61,9 +62,7 @@ class ContinuousThermostat(gym.Env[Floats, int]):
         self.comfort = numbers("comfort", comfort)
         if len(self.comfort) != 2 or self.comfort[0] > self.comfort[1]:
             raise ModelError(f"comfort must be (low, high), in that order, not {comfort!r}.")
-        if render_mode not in (None, "ansi"):
-            raise ModelError(f'render_mode must be None or "ansi", not {render_mode!r}.')
-        self.render_mode, self.hours = render_mode, hours
+        self.render_mode, self.hours = checked_render_mode(render_mode), hours
         self.power = cooling / number("efficiency", efficiency, LEAST)  # kW of electricity while on
         self._equilibria = ambient, ambient - resistance * cooling
         self._memory = math.exp(-hours / time_constant)
@@ -104,4 +103,6 @@ class ContinuousThermostat(gym.Env[Floats, int]):
         return np.array((self.temperature, on)), -cost, False, False, {}
 
     def render(self) -> Any:
-        return f"{self.temperature:.2f} °C, {('off', 'on')[self.on]}\n" if self.render_mode else None
+        if self.render_mode == "rgb_array":  # a cell for each degree
+            return lit_cell(int(self.temperature - self._coldest), int(self._hottest - self._coldest) + 1)
+        return f"{self.temperature:.2f} C, {('off', 'on')[self.on]}\n" if self.render_mode else None

@@ -1,14 +1,17 @@
 """`discretize`: sample a simulator on a grid."""
 
 import itertools
+from typing import cast
 
 import gymnasium as gym
 import numpy as np
 from numpy.typing import ArrayLike
 
-from stablemix.arrays import Floats, as_floats
+from stablemix.arrays import Bools, Floats, as_floats
 from stablemix.envs.grid import UNBOUNDED, Action, Angles, Bins, Bounds, Controls, Grid, GridModel, SetState
-from stablemix.envs.simulator import Simulator, box_of, state_setter, trial_observations
+from stablemix.envs.model import Endings, with_end_reward
+from stablemix.envs.simulator import any_of, box_of, check_copy, real_steps, seeded_copy, state_setter
+from stablemix.envs.wrappers import layers, normaliser_of, refuse_if_not_markov, single_envs
 from stablemix.errors import ModelError
 from stablemix.estimation import Tally
 from stablemix.mdp import MDP
@@ -25,7 +28,7 @@ STARTS = 1000
 
 
 def discretize(
-    env: gym.Env,
+    env: object,
     bins: Bins,
     *,
     bounds: Bounds = None,
@@ -33,6 +36,7 @@ def discretize(
     actions: ArrayLike | None = None,
     samples: int | None = None,
     set_state: SetState | None = None,
+    end_reward: float | None = None,
     seed: int | None = 0,
 ) -> GridModel:
     """A sparse model of a continuous environment, from steps that start all over each cell of a grid.
@@ -41,7 +45,8 @@ def discretize(
     episodic task restarts in the step that ends it. Agents planned on the model act on raw observations.
 
     Args:
-        env: An environment with a flat Box of observations, which tell its whole state. It is copied, not changed.
+        env: An environment with a flat Box of observations, which tell its whole state. It is left as it was.
+            Of a vector environment, the first copy is used.
         bins: The cells on every axis, or a list with an entry for each. `range(2)` there means just 0 and 1.
         bounds: {axis: (low, high)}, where the space has no bounds or wider ones than matter.
         action_bins: For a Box of actions, the evenly spaced values to try in each dimension. The default is 5.
@@ -49,27 +54,60 @@ def discretize(
         samples: Steps for each cell and action. By default 300,000 in all, but from 10 to 1,000 each.
         set_state: `set_state(env.unwrapped, point)` puts the simulator at a point of the grid. By default
             `reset(options={"state": point})` and the attribute `state` are tried.
+        end_reward: Added to the reward of each step that ends an episode.
         seed: Seeds the sampling.
+
+    Returns:
+        The model, whose states are the cells.
+
+    Raises:
+        ModelError: If an axis is unbounded, the grid is too large, the state cannot be set, or a short trial shows
+            that the real `step` depends on more than the observation and the action.
+
+    Example:
+        >>> discretize(gym.make("Pendulum-v1"), bins=(5, 4), action_bins=3, samples=2).r.shape
+        (20, 3)
     """
-    space, rng = box_of(env), np.random.default_rng(seed)
-    controls = _controls(env.action_space, action_bins, actions)
-    angles = Angles.found_in(trial_observations(env, real_actions(controls)))
+    single, rng = _single_simulator(env), np.random.default_rng(seed)
+    space, controls = box_of(single), _controls(single.action_space, action_bins, actions)
+    tried = real_actions(controls)
+    angles = Angles.found_in(np.array([step.following for step in real_steps(single, any_of(tried))], dtype=float))
     grid = Grid.over(space, angles, bins, bounds)
-    pairs = grid.n_cells * len(controls)
-    samples = min(max(DEFAULT_STEPS // pairs, 10), 1000) if samples is None else whole("samples", samples, 1, 10**6)
-    if pairs * samples > MOST_STEPS:
-        raise ModelError(
-            f"{grid.n_cells:,} cells, {len(controls):,} actions and {samples:,} samples take {pairs * samples:,} "
-            f"steps; the limit is {MOST_STEPS:,}."
-        )
-    set_state = state_setter(env, angles, real_actions(controls), set_state)
-    simulator = Simulator(env, set_state, rng)
-    tally = _sampled(simulator, grid, real_actions(controls), samples, rng)
+    samples = _checked_samples(samples, grid.n_cells, len(controls))
+    setter = state_setter(single, angles, any_of(tried), set_state)
+
+    def jump(bare: gym.Env, rng: np.random.Generator) -> None:
+        setter(bare, grid.points(np.asarray(rng.integers(grid.n_cells)), rng.random(len(grid.shape))))
+
+    check_copy(single, any_of(tried), jump)  # random actions seldom get far from the usual starts
+    copy = seeded_copy(single, rng)
+    tally, endings = _sampled(copy, setter, grid, tried, samples, rng)
     P, r, _ = summed_outcomes(tally.pair, tally.following, tally.frequency, tally.reward, tally.shape)
-    starts = grid.cells([np.array(simulator.env.reset()[0]) for _ in range(STARTS)])
+    starts = grid.cells([np.array(copy.reset()[0]) for _ in range(STARTS)])
     initial = np.bincount(starts, minlength=grid.n_cells) / STARTS
     names = controls.ravel() if controls.size == len(controls) else controls
-    return GridModel(MDP(P, r, initial=initial, states=grid.centres(), actions=names), grid, controls, env, set_state)
+    mdp = MDP(P, r, initial=initial, states=grid.centres(), actions=names)
+    return cast(GridModel, with_end_reward(GridModel(mdp, grid, controls, endings, single, setter), end_reward))
+
+
+def _single_simulator(env: object) -> gym.Env:
+    if normaliser_of(env) is not None:
+        raise ModelError("VecNormalize rescales observations by earlier ones, so no grid fits them. Pass its venv.")
+    single = single_envs(env)[0]
+    for wrapper in layers(single):
+        refuse_if_not_markov(wrapper)
+    return single
+
+
+def _checked_samples(given: int | None, n_cells: int, n_actions: int) -> int:
+    pairs = n_cells * n_actions
+    samples = min(max(DEFAULT_STEPS // pairs, 10), 1000) if given is None else whole("samples", given, 1, 10**6)
+    if pairs * samples > MOST_STEPS:
+        raise ModelError(
+            f"{n_cells:,} cells, {n_actions:,} actions and {samples:,} samples take {pairs * samples:,} "
+            f"steps; the limit is {MOST_STEPS:,}."
+        )
+    return samples
 
 
 def real_actions(controls: Controls) -> list[Action]:
@@ -113,27 +151,34 @@ def _checked_actions(space: gym.spaces.Discrete | gym.spaces.Box, given: Floats)
     return controls
 
 
-def _sampled(simulator: Simulator, grid: Grid, actions: list[Action], samples: int, rng: np.random.Generator) -> Tally:
+def _sampled(
+    env: gym.Env, set_state: SetState, grid: Grid, actions: list[Action], samples: int, rng: np.random.Generator
+) -> tuple[Tally, Endings | None]:
     """Every action is tried from the same points, which form a Latin hypercube in their cell."""
     shape, parts = (grid.n_cells, len(actions)), []
     n_batches = min(grid.n_cells, 1 + shape[0] * shape[1] * samples // BATCH)
+    ending, best_last, best_other = np.zeros(shape[0] * shape[1]), -np.inf, -np.inf
     with progress_bar("Sampling the simulator", grid.n_cells, "cell") as bar:
         for cells in np.array_split(np.arange(grid.n_cells), n_batches):
             strata = rng.random((len(cells), samples, len(grid.shape))).argsort(axis=1)
             points = grid.points(cells[:, None], (strata + rng.random(strata.shape)) / samples)
-            observations, rewards = _steps(simulator, points.reshape(-1, len(grid.shape)), actions)
-            pair = np.repeat(cells, samples)[:, None] * len(actions) + np.arange(len(actions))
-            parts.append(Tally.of(shape, pair.ravel(), grid.cells(observations), rewards))
+            observations, rewards, ended = _steps(env, set_state, points.reshape(-1, len(grid.shape)), actions)
+            pair = (np.repeat(cells, samples)[:, None] * len(actions) + np.arange(len(actions))).ravel()
+            parts.append(Tally.of(shape, pair, grid.cells(observations), rewards))
+            np.add.at(ending, pair[ended], 1)
+            best_last, best_other = rewards[ended].max(initial=best_last), rewards[~ended].max(initial=best_other)
             bar.update(len(cells))
-    return Tally.joined(parts)
+    return Tally.joined(parts), Endings.of(ending / samples, best_last, best_other)
 
 
-def _steps(simulator: Simulator, points: Floats, actions: list[Action]) -> tuple[Floats, Floats]:
-    observations = np.empty((len(points) * len(actions), *box_of(simulator.env).shape))
-    rewards = np.empty(len(observations))
+def _steps(env: gym.Env, set_state: SetState, points: Floats, actions: list[Action]) -> tuple[Floats, Floats, Bools]:
+    """The next observation, the reward and whether the episode ended, for each point and action."""
+    observations, bare = np.empty((len(points) * len(actions), *box_of(env).shape)), env.unwrapped
+    rewards, ended = np.empty(len(observations)), np.empty(len(observations), dtype=bool)
     for step, (point, action) in enumerate(itertools.product(points, actions)):
-        simulator.put(point)
-        observations[step], rewards[step] = simulator.step(action)
+        set_state(bare, point.copy())
+        observations[step], rewards[step], _, _, info = env.step(action)
+        ended[step] = "final_obs" in info
     bad = np.flatnonzero(~(np.isfinite(observations).all(axis=1) & np.isfinite(rewards)))
     if len(bad):
         point, action = divmod(int(bad[0]), len(actions))
@@ -141,4 +186,4 @@ def _steps(simulator: Simulator, points: Floats, actions: list[Action]) -> tuple
             f"From the point {points[point]}, action {actions[action]} gave the observation {observations[bad[0]]} "
             f"and the reward {rewards[bad[0]]}, but both must be finite."
         )
-    return observations, rewards
+    return observations, rewards, ended

@@ -11,6 +11,7 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from stablemix.arrays import Bools, Floats, Ints, as_floats
+from stablemix.envs.model import Endings, EnvModel
 from stablemix.errors import ModelError
 from stablemix.mdp import MDP
 from stablemix.parameters import numbers, whole
@@ -56,6 +57,14 @@ class Angles:
         points[..., cosines] = np.arctan2(given[..., cosines + 1], given[..., cosines])
         return points[..., self.entries]
 
+    def observations(self, points: Floats) -> Floats:
+        """The inverse of `points`."""
+        observations, cosines = np.empty((*points.shape[:-1], self.size)), np.array(self.cosines, dtype=int)
+        observations[..., self.entries] = points
+        observations[..., cosines + 1] = np.sin(observations[..., cosines])
+        observations[..., cosines] = np.cos(observations[..., cosines])
+        return observations
+
 
 @dataclass(frozen=True)
 class Grid:
@@ -96,10 +105,7 @@ class Grid:
 
     def cells(self, observations: ArrayLike) -> Ints:
         """The cell of one observation, or of each in a batch."""
-        return self.cells_at(self.angles.points(observations))
-
-    def cells_at(self, points: Floats) -> Ints:
-        places = ((points - self.low) / self.widths).clip(0, np.subtract(self.shape, 1))
+        places = ((self.angles.points(observations) - self.low) / self.widths).clip(0, np.subtract(self.shape, 1))
         return np.asarray(np.ravel_multi_index(tuple(np.moveaxis(places.astype(np.intp), -1, 0)), self.shape))
 
     def outside(self, observations: ArrayLike) -> Bools:
@@ -143,7 +149,24 @@ def _axis(axis: int, size: object, ends: object) -> tuple[int, float, float, boo
     return whole(f"bins[{axis}]", size, 1), limits[0], limits[1], False
 
 
-class GridModel(MDP, origin="grid"):
+@dataclass(frozen=True, eq=False)
+class GridSpaces:
+    """Raw observations, which fall into a grid's cells, and the real action for each column of a policy."""
+
+    grid: Grid
+    controls: Controls
+
+    def rows_of(self, observations: ArrayLike) -> Ints:
+        return self.grid.cells(observations)
+
+    def actions_of(self, columns: Ints) -> Controls:
+        return self.controls.take(columns, axis=0)
+
+    def as_label(self, given: object) -> object:
+        return given
+
+
+class GridModel(EnvModel, origin="grid"):
     """An `MDP` whose states are a grid's cells, labelled by their centres.
 
     Wherever a start or a law is wanted, it also takes a raw observation, or an array of them.
@@ -164,19 +187,25 @@ class GridModel(MDP, origin="grid"):
         mdp: MDP,
         grid: Grid,
         controls: Controls,
+        endings: Endings | None = None,
         env: gym.Env | None = None,
         set_state: SetState | None = None,
     ) -> None:
         if mdp.mask.shape != (grid.n_cells, len(controls)):
             raise ValueError(f"{mdp!r} does not fit {grid.n_cells} cells and {len(controls)} actions")
-        vars(self).update(mdp.__getstate__(), caveat=CAVEAT, grid=grid, controls=controls, env=env, set_state=set_state)
+        vars(self).update(mdp.__getstate__(), caveat=CAVEAT, spaces=GridSpaces(grid, controls), endings=endings)
+        vars(self).update(grid=grid, controls=controls, env=env, set_state=set_state)
 
-    def __reduce__(self) -> tuple[type, tuple[MDP, Grid, Controls]]:
-        return GridModel, (self.replace(), self.grid, self.controls)
+    def around(self, mdp: MDP, endings: Endings | None) -> "GridModel":
+        return GridModel(mdp, self.grid, self.controls, endings, self.env, self.set_state)
 
     def provenance(self) -> dict[str, Any]:
-        dtype = self.controls.dtype.name
-        return {"origin": "grid", "grid": asdict(self.grid), "controls": self.controls, "dtype": dtype}
+        controls = {"controls": self.controls, "dtype": self.controls.dtype.name}
+        return {
+            "origin": "grid",
+            "grid": asdict(self.grid),
+            "endings": self.endings and asdict(self.endings),
+        } | controls
 
     @classmethod
     def from_provenance(cls, mdp: MDP, provenance: Mapping[str, Any]) -> "GridModel":
@@ -185,15 +214,8 @@ class GridModel(MDP, origin="grid"):
         grid = Grid(angles, *(tuple(stored[name]) for name in ("shape", "low", "high", "exact")))
         if len(angles.entries) != len(grid.shape) or not (grid.widths > 0).all():
             raise ValueError("its grid is not valid")
-        return cls(mdp, grid, np.array(provenance["controls"], dtype=provenance["dtype"]))
-
-    def rows_of(self, observations: ArrayLike) -> Ints:
-        """A policy's row for one raw observation, or for each in a batch."""
-        return self.grid.cells(observations)
-
-    def actions_of(self, columns: Ints) -> Controls:
-        """The real action that each column of a policy stands for."""
-        return self.controls.take(columns, axis=0)
+        controls = np.array(provenance["controls"], dtype=provenance["dtype"])
+        return cls(mdp, grid, controls, Endings.from_json(provenance.get("endings"), mdp.r.size))
 
     def holds_observations(self, given: Any) -> bool:
         """Whether `given` is one observation or several, and not a state's position or a law."""

@@ -1,98 +1,156 @@
 """Read the `MDP` of a Gymnasium environment, or say why there is none."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from functools import partial
-from typing import Any
+from typing import NamedTuple
 
 import gymnasium as gym
 import numpy as np
 import scipy.sparse as sp
 
 from stablemix.arrays import Floats, as_law, group_sums
+from stablemix.envs.copies import CannotCopy
+from stablemix.envs.model import Endings, EnvModel, with_end_reward
+from stablemix.envs.spaces import Spaces, name_of_env
 from stablemix.envs.tabular import TabularEnv
+from stablemix.envs.verification import find_disagreement
 from stablemix.envs.wrappers import (
-    Continuing,
+    Effect,
     behaves_as,
-    is_transparent,
+    effect_of,
+    has_outcome_lists,
     layers,
+    model_layer,
+    own_attribute,
+    package_of,
+    refuse_if_not_markov,
     single_envs,
-    space_labels,
-    transforms_reward,
 )
 from stablemix.errors import ModelError
-from stablemix.mdp import MDP, as_mdp, check_size
+from stablemix.mdp import MDP, as_mdp
 from stablemix.mdp.outcomes import expected_rewards, with_restarts
 
 
+class Table(NamedTuple):
+    """A stated model. Outcome lists also give the reward of each (row of P, next state), and where episodes end."""
+
+    mdp: MDP
+    outcome_rewards: dict[tuple[int, int], float] | None = None
+    endings: Endings | None = None
+
+
 @as_mdp.register(object)
-def read_env(env: object) -> MDP:
-    """The model that `env.step` samples. Each wrapper is either accounted for or refused by name."""
+def read_env(env: object, end_reward: float | None = None) -> MDP:
+    """The model that `env.step` samples. An episodic task restarts in the step that ends it.
+
+    Each wrapper is either accounted for or refused by name, and the model is tested against a few thousand real
+    steps, which leave the environment as it was.
+
+    Args:
+        env: An environment that states its model, or a vector environment of such copies.
+        end_reward: Added to the reward of each step that ends an episode.
+
+    Returns:
+        The model, labelled by the observations and actions themselves.
+
+    Raises:
+        ModelError: If there is no model, a wrapper's effect cannot be read, or `step` contradicts the model.
+    """
+    first, table = single_envs(env)[0], _common_table(env)
+    if not _samples_its_table(first):
+        _check_against_step(first, table)
+    spaces = Spaces.of(first)
+    if table.endings is None and spaces == Spaces.numbered(*spaces.shape) and not isinstance(table.mdp, EnvModel):
+        return with_end_reward(table.mdp, end_reward)
+    endings = table.mdp.endings if isinstance(table.mdp, EnvModel) else table.endings
+    return with_end_reward(EnvModel(table.mdp, spaces, endings), end_reward)
+
+
+def stated_model(env: object) -> MDP:
+    """The model as it is stated, for a caller that tests `step` itself."""
+    return _common_table(env).mdp
+
+
+def _common_table(env: object) -> Table:
     first, *others = single_envs(env)
-    mdp = _read_single(first)
+    table = _read_table(first)
     for copy, other in enumerate(others, start=1):
-        if not _same_model(mdp, _read_single(other)):
+        mdp = _read_table(other).mdp
+        if not (np.array_equal(table.mdp.r, mdp.r) and (table.mdp.P != mdp.P).nnz == 0):
             raise ModelError(f"Copies 0 and {copy} of the vector environment have different models. Pass one of them.")
-    return mdp
+    return table
 
 
-def _same_model(one: MDP, other: MDP) -> bool:
-    return np.array_equal(one.r, other.r) and (one.P != other.P).nnz == 0
+def _samples_its_table(env: gym.Env) -> bool:
+    """Whether only Gymnasium's or our own code runs in a step, or there is no `step` at all."""
+    bare = env.unwrapped
+    if "step" not in vars(bare) and type(bare).step is gym.Env.step:
+        return True
+    if model_layer(env) is not bare or any(effect_of(layer) is Effect.MAPS_REWARD for layer in layers(env)):
+        return False
+    return behaves_as(bare, TabularEnv) or package_of(bare.step) == package_of(bare.reset) == "gymnasium"
 
 
-def model_layer(env: gym.Env) -> Any:
-    """The outermost layer that states a model of its own, and failing that the bare environment."""
-    return next((layer for layer in layers(env) if _own_mdp(layer) or _own(layer, "P") is not None), env.unwrapped)
+def _check_against_step(env: gym.Env, table: Table) -> None:
+    name = name_of_env(env)
+    way_on = "To plan on the stated model regardless, build an MDP from its P and r."
+    try:
+        disagreement = find_disagreement(env, table.mdp, table.outcome_rewards)
+    except CannotCopy as error:
+        # Its steps may act on the outside world, so none is taken. Its word counts only if the table is its own.
+        if any(kind.__module__.startswith("gymnasium.envs") for kind in type(env.unwrapped).__mro__):
+            raise ModelError(
+                f"{name} changes the step of a Gymnasium task, and cannot be copied to test it. {way_on}"
+            ) from error
+        return
+    except ModelError:
+        raise
+    except Exception as error:
+        raise ModelError(f"{name} failed while its model was tested against its step: {error!r}. {way_on}") from error
+    if disagreement:
+        raise ModelError(
+            f"The step of {name} disagrees with the model that it states. {disagreement} Put the change into P and r "
+            "themselves, or learn the model from steps with LearningAgent."
+        )
 
 
-def _own(layer: gym.Env, name: str) -> Any:
-    """An attribute of this very layer, and not one that an old-style wrapper forwards from within."""
-    forwarded = isinstance(layer, gym.Wrapper) and name not in vars(layer) and not hasattr(type(layer), name)
-    return None if forwarded else getattr(layer, name, None)
-
-
-def _own_mdp(layer: gym.Env) -> MDP | None:
-    mdp = _own(layer, "mdp")
-    return mdp if isinstance(mdp, MDP) else None
-
-
-def _read_single(env: gym.Env) -> MDP:
+def _read_table(env: gym.Env) -> Table:
     source, stack = model_layer(env), layers(env)
-    states, actions = space_labels(source)
-    wrappers = stack[: stack.index(source)][::-1]
+    spaces, wrappers = Spaces.of(source), stack[: stack.index(source)][::-1]
     for wrapper in wrappers:
         _check_wrapper(wrapper, source)
-    reward_wrappers = [wrapper for wrapper in wrappers if transforms_reward(wrapper)]
     if getattr(env.unwrapped, "fickle_passenger", False):
         raise ModelError(
             "With fickle_passenger=True, Taxi's step depends on a hidden flag that is in neither P nor the "
             "observation, so the task is not Markov. Use fickle_passenger=False."
         )
-    mdp = _own_mdp(source)
-    if mdp is None and holds_outcome_lists(_own(source, "P")):
-        return read_outcome_lists(
-            source.P, _own(source, "initial_state_distrib"), states, actions, partial(_wrapped_rewards, reward_wrappers)
-        )
-    mdp = mdp or _read_arrays(source, states, actions)
-    if mdp.mask.shape != (len(states), len(actions)):
-        raise ModelError(
-            f"{type(source).__name__} has {len(states)} observations and {len(actions)} actions, but {mdp}."
-        )
+    reward_wrappers = [wrapper for wrapper in wrappers if effect_of(wrapper) is Effect.MAPS_REWARD]
+    if has_outcome_lists(source):
+        return _read_outcome_lists(source, spaces, partial(_wrapped_rewards, reward_wrappers))
+    mdp = own_attribute(source, "mdp")
+    if not isinstance(mdp, MDP):
+        mdp = _read_arrays(source, spaces)
+    if mdp.mask.shape != spaces.shape:
+        raise ModelError(f"{type(source).__name__} has {_sizes(spaces)}, but {mdp!r}.")
     if not behaves_as(source, TabularEnv):
         _check_means_suffice(wrappers, source, mdp)
     if not reward_wrappers:
-        return mdp
+        return Table(mdp)
     r = np.zeros(mdp.r.shape)
     r[mdp.mask] = _wrapped_rewards(reward_wrappers, mdp.r[mdp.mask])
-    return mdp.replace(r=r)
+    return Table(mdp.replace(r=r))
+
+
+def _sizes(spaces: Spaces) -> str:
+    return f"{spaces.observations.size} observations and {spaces.actions.size} actions"
 
 
 def _check_wrapper(wrapper: gym.Env, source: gym.Env) -> None:
-    known = is_transparent(wrapper) or transforms_reward(wrapper) or behaves_as(wrapper, Continuing)
+    known = effect_of(wrapper) in (Effect.NONE, Effect.MAPS_REWARD, Effect.RESTARTS)
     same_spaces = (wrapper.observation_space, wrapper.action_space) == (source.observation_space, source.action_space)
-    if same_spaces and (known or _own(wrapper, "preserves_model") is True):
+    if same_spaces and (known or own_attribute(wrapper, "preserves_model") is True):
         return
-    if isinstance(wrapper, gym.wrappers.Autoreset):
-        raise ModelError("Autoreset adds a step to each episode, which changes the model. Use stablemix.Continuing.")
+    refuse_if_not_markov(wrapper)
     kinds = {gym.ObservationWrapper: "observations", gym.ActionWrapper: "actions", gym.RewardWrapper: "rewards"}
     changed = next((what for kind, what in kinds.items() if isinstance(wrapper, kind)), "the model")
     raise ModelError(
@@ -101,44 +159,36 @@ def _check_wrapper(wrapper: gym.Env, source: gym.Env) -> None:
     )
 
 
-def _read_arrays(source: gym.Env, states: range, actions: range) -> MDP:
-    P, r = _own(source, "P"), _own(source, "r")
+def _read_arrays(source: gym.Env, spaces: Spaces) -> MDP:
+    P, r, mask, initial = (own_attribute(source, name) for name in ("P", "r", "mask", "initial_state_distrib"))
     if P is None or r is None:
         raise ModelError(
             f"{type(source).__name__} does not state its model: it has no attribute {'P' if P is None else 'r'}. "
-            "It needs transitions P of shape (S, A, S) and rewards r of shape (S, A)."
+            "It needs transitions P of shape (S, A, S) and rewards r of shape (S, A). LearningAgent needs neither."
         )
-    n_matrices = len(P) if isinstance(P, list | tuple) else np.shape(P)[0]
-    layout = "ass" if n_matrices == len(actions) and len(states) not in (1, len(actions)) else "sas"
-    mask = _own(source, "mask")
-    if np.shape(mask) != (len(states), len(actions)):
+    n_states, n_actions = spaces.shape
+    by_action = (len(P),) if isinstance(P, list | tuple) else np.shape(P)[:1]
+    layout = "ass" if by_action == (n_actions,) and n_states not in (1, n_actions) else "sas"
+    if np.shape(mask) != spaces.shape:
         mask = None  # the name may well mean something else
+    states, actions = spaces.observations.labels, spaces.actions.labels
     try:
-        return MDP(
-            P,
-            r,
-            mask=mask,
-            initial=_own(source, "initial_state_distrib"),
-            states=states,
-            actions=actions,
-            layout=layout,
-        )
+        return MDP(P, r, mask=mask, initial=initial, states=states, actions=actions, layout=layout)
     except ModelError as error:
-        spaces = f"{len(states)} observations, {len(actions)} actions"
-        raise ModelError(f"In {type(source).__name__} ({spaces}): {error}") from error
+        raise ModelError(f"In {type(source).__name__} ({_sizes(spaces)}): {error}") from error
 
 
-def _check_means_suffice(wrappers: list[gym.Env], source: gym.Env, mdp: MDP) -> None:
+def _check_means_suffice(wrappers: Sequence[gym.Env], source: gym.Env, mdp: MDP) -> None:
     """Arrays give mean rewards and no ends of episodes, so refuse the wrappers whose effect depends on more."""
     reach = 1 + np.abs(mdp.r).max()
     probes = np.concatenate([reach * np.linspace(-1, 1, 41), reach * np.array([-1e3, -10, 10, 1e3])])
     for wrapper in wrappers:
-        if isinstance(wrapper, Continuing):
+        if effect_of(wrapper) is Effect.RESTARTS:
             raise ModelError(
                 f"The P of {type(source).__name__} does not say where episodes end, so the effect of Continuing "
                 "cannot be read. Use MDP.from_env(env.unwrapped).continuing(end_states)."
             )
-        if transforms_reward(wrapper) and not _is_affine(partial(_wrapped_rewards, [wrapper]), probes):
+        if effect_of(wrapper) is Effect.MAPS_REWARD and not _is_affine(partial(_wrapped_rewards, [wrapper]), probes):
             raise ModelError(
                 f"{type(wrapper).__name__} is not linear, and the r of {type(source).__name__} gives only mean "
                 "rewards, so the new means are unknown. Put the change into r itself."
@@ -149,65 +199,69 @@ def _is_affine(function: Callable[[Floats], Floats], probes: Floats) -> bool:
     try:
         with np.errstate(all="ignore"):
             values = function(probes)
-    except (ArithmeticError, ValueError):
+    except ModelError:
         return False
     line = values[0] + (probes - probes[0]) * (values[-1] - values[0]) / (probes[-1] - probes[0])
-    return bool(np.isfinite(values).all() and np.allclose(values, line, rtol=1e-6, atol=1e-9 * np.abs(values).max()))
+    return bool(np.allclose(values, line, rtol=1e-6, atol=1e-9 * np.abs(values).max()))
 
 
-def _wrapped_rewards(reward_wrappers: list[Any], rewards: Floats) -> Floats:
+def _wrapped_rewards(wrappers: Sequence[gym.Env], rewards: Floats) -> Floats:
     """The rewards after the wrappers' functions, innermost first."""
-    for wrapper in reward_wrappers:
+    for wrapper in wrappers:
         distinct, places = np.unique(rewards, return_inverse=True)
-        paid, again = ([float(wrapper.reward(value)) for value in distinct.tolist()] for _ in range(2))
+        function, rule = own_attribute(wrapper, "reward"), "must map each reward to one finite value"
+        try:
+            paid, again = ([float(function(value)) for value in distinct.tolist()] for _ in range(2))
+        except Exception as error:
+            raise ModelError(
+                f"{type(wrapper).__name__} {rule}, from that reward alone, but raised {error!r}."
+            ) from error
         if not (np.isfinite(paid).all() and paid == again):
-            raise ModelError(f"{type(wrapper).__name__} must map each reward to one finite value, but it does not.")
+            raise ModelError(f"{type(wrapper).__name__} {rule}, but it does not.")
         rewards = np.array(paid)[places]
     return rewards
 
 
-def holds_outcome_lists(P: object) -> bool:
-    """Whether P is nested like toy-text's, in dicts or lists, rather than an array of probabilities."""
-    if isinstance(P, Mapping):
-        return True
-    try:
-        return isinstance(P, list | tuple) and (isinstance(P[0], Mapping) or isinstance(P[0][0][0], list | tuple))
-    except (TypeError, LookupError, NotImplementedError):
-        return False
-
-
-def read_outcome_lists(P: Any, initial: object, states: range, actions: range, pay: Callable[[Floats], Floats]) -> MDP:
-    """The continuing task in which an outcome that ends the episode leads to `initial` instead.
+def _read_outcome_lists(source: gym.Env, spaces: Spaces, pay: Callable[[Floats], Floats]) -> Table:
+    """Read toy-text's P[s][a] = [(probability, next state, reward, terminated), ...] as a continuing task.
 
     `pay` maps the outcomes' rewards before they are averaged, since the mean of f(r) is not f of the mean.
     """
-    check_size(len(states), len(actions))
-    pair, probability, following, reward, ends = np.array(_flattened(P, states, actions)).reshape(-1, 5).T
-    pair, following, ends = pair.astype(int), following.astype(int), ends.astype(bool)
-    shape = (len(states) * len(actions), len(states))
-    moves = sp.csr_array((probability[~ends], (pair[~ends], following[~ends])), shape=shape)
+    (n_states, n_actions), initial = spaces.shape, own_attribute(source, "initial_state_distrib")
+    n_pairs = n_states * n_actions
+    pair, probability, following, reward, ends = np.array(_outcomes(source, spaces)).reshape(-1, 5).T
+    pair, following, ends, reward = pair.astype(int), following.astype(int), ends.astype(bool), pay(reward)
+    P = sp.csr_array((probability[~ends], (pair[~ends], following[~ends])), shape=(n_pairs, n_states))
+    ending = group_sums(pair[ends], probability[ends], n_pairs)
     if ends.any():
         if initial is None:
             raise ModelError("Episodes end in P, but the environment has no initial_state_distrib to restart from.")
-        restart = as_law(initial, len(states), "initial_state_distrib")
-        moves = with_restarts(moves, group_sums(pair[ends], probability[ends], shape[0]), restart)
-    r = expected_rewards(pair, probability, pay(reward), shape[0]).reshape(len(states), len(actions))
-    return MDP(moves, r, initial=initial, states=states, actions=actions, reachable_only=initial is not None)
+        P = with_restarts(P, ending, as_law(initial, n_states, "initial_state_distrib"))
+    r = expected_rewards(pair, probability, reward, n_pairs).reshape(spaces.shape)
+    states, actions = spaces.observations.labels, spaces.actions.labels
+    mdp = MDP(P, r, initial=initial, states=states, actions=actions, reachable_only=initial is not None)
+
+    occurs = np.isin(pair // n_actions, mdp.analysed)
+    best_last, best_other = (reward[occurs & kind].max(initial=-np.inf) for kind in (ends, ~ends))
+    moves, move = np.unique(np.column_stack([pair, following]), axis=0, return_inverse=True)
+    move_rewards = expected_rewards(move.ravel(), probability, reward, len(moves))
+    outcome_rewards = dict(zip(map(tuple, moves.tolist()), move_rewards.tolist(), strict=True))
+    return Table(mdp, outcome_rewards, Endings.of(ending, best_last, best_other))
 
 
-def _flattened(P: Any, states: range, actions: range) -> list[tuple[float, ...]]:
-    """(pair, probability, next position, reward, ends) for each outcome that can happen."""
-    rows: list[tuple[float, ...]] = []
-    for s, state in enumerate(states):
-        for a, action in enumerate(actions):
+def _outcomes(source: gym.Env, spaces: Spaces) -> list[tuple[float, ...]]:
+    """(pair, probability, next position, reward, terminated) for each outcome that can happen."""
+    P, rows = own_attribute(source, "P"), list[tuple[float, ...]]()
+    for s, state in enumerate(spaces.observations.labels):
+        for a, action in enumerate(spaces.actions.labels):
             try:
                 by_action = P[state if isinstance(P, Mapping) else s]
                 for probability, following, reward, ends in by_action[action if isinstance(by_action, Mapping) else a]:
                     if not probability >= -1e-15:
                         raise ValueError(f"a probability is {probability}")
                     if probability > 0:
-                        t = states.index(int(following))
-                        rows.append((s * len(actions) + a, float(probability), t, float(reward), bool(ends)))
+                        t = spaces.observations.position(following)
+                        rows.append((s * spaces.actions.size + a, float(probability), t, float(reward), bool(ends)))
             except (TypeError, ValueError, LookupError) as error:
                 raise ModelError(
                     f"P[{state}][{action}] must list (probability, next observation, reward, terminated): {error!r}."

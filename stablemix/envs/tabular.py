@@ -3,6 +3,7 @@
 An unavailable action acts as its state's first available action.
 """
 
+import math
 from bisect import bisect
 from collections.abc import Callable, Hashable, Iterator
 from functools import cached_property
@@ -14,15 +15,17 @@ import numpy as np
 import scipy.sparse as sp
 from gymnasium.vector import AutoresetMode, VectorEnv
 from gymnasium.vector.utils import batch_space
-from numpy.typing import ArrayLike
+from numpy.typing import ArrayLike, NDArray
 
 from stablemix.arrays import Bools, Floats, Ints, as_floats, read_only
 from stablemix.envs.sampling import AliasSampler, CachedRows
 from stablemix.errors import ModelError
 from stablemix.mdp import MDP
-from stablemix.parameters import whole
+from stablemix.parameters import choice, whole
 
 MOST_DENSE_ENTRIES = 2**27  # one GiB
+RENDER_MODES = ("ansi", "rgb_array")  # Stable-Baselines3 asks for the second whenever it is given an id
+PICTURE_SIDE = 128  # pixels
 Draw = Callable[[Hashable], str]
 
 
@@ -41,6 +44,22 @@ def effective_policy(mdp: MDP, policy: ArrayLike) -> Floats:
     return mdp.as_policy(moved.reshape(table.shape))
 
 
+def checked_render_mode(mode: str | None) -> str | None:
+    return None if mode is None else choice("render_mode", mode, RENDER_MODES)
+
+
+def lit_cell(position: int, count: int) -> NDArray[np.uint8]:
+    """An RGB picture of `count` cells in reading order, with one of them lit."""
+    columns = math.ceil(math.sqrt(count))
+    cell_of_pixel = np.arange(PICTURE_SIDE) * columns // PICTURE_SIDE
+    picture = np.full((PICTURE_SIDE, PICTURE_SIDE, 3), 255, dtype=np.uint8)
+    picture[cell_of_pixel[:, None] * columns + cell_of_pixel < count] = 220, 225, 230
+    top, left = (place * PICTURE_SIDE // columns for place in divmod(position, columns))
+    side = math.ceil(PICTURE_SIDE / columns)
+    picture[top : top + side, left : left + side] = 31, 119, 180
+    return picture
+
+
 class ExposedModel:
     """The model as arrays, for the single and the vector environment."""
 
@@ -50,9 +69,7 @@ class ExposedModel:
     def _expose(self, mdp: MDP, render_mode: str | None, draw: Draw | None) -> None:
         if not isinstance(mdp, MDP):
             raise ModelError(f"{type(self).__name__} takes an MDP, not {type(mdp).__name__}. Build one with MDP(P, r).")
-        if render_mode not in (None, "ansi"):
-            raise ValueError(f'render_mode must be None or "ansi", not {render_mode!r}.')
-        self.mdp, self.render_mode, self._draw = mdp, render_mode, draw
+        self.mdp, self.render_mode, self._draw = mdp, checked_render_mode(render_mode), draw
         self._pairs = effective_pairs(mdp).ravel()
         self._masks = mdp.mask.view(np.int8)
 
@@ -80,7 +97,9 @@ class ExposedModel:
             raise ModelError(f"Cannot start in state {state}: observations run from 0 to {self.mdp.n_states - 1}.")
         return int(state)
 
-    def _picture(self, state: int) -> str:
+    def _picture(self, state: int) -> str | NDArray[np.uint8]:
+        if self.render_mode == "rgb_array":
+            return lit_cell(state, self.mdp.n_states)
         label = self.mdp.states[state]
         if self._draw is not None:
             return self._draw(label)
@@ -95,7 +114,7 @@ class TabularEnv(ExposedModel, gym.Env[int, int]):
     unavailable action acts as the state's first available one. `draw` turns a state's label into the text render.
     """
 
-    metadata = {"render_modes": ["ansi"], "render_fps": 4}  # noqa: RUF012
+    metadata = {"render_modes": list(RENDER_MODES), "render_fps": 4}  # noqa: RUF012
 
     def __init__(self, mdp: MDP, render_mode: str | None = None, draw: Draw | None = None) -> None:
         self._expose(mdp, render_mode, draw)

@@ -1,7 +1,7 @@
 """Measure how fast a policy mixes, by rolling it out."""
 
 from stablemix.rollouts.measure import measure_mixing
-from stablemix.rollouts.result import GridMeasurement, Measurement
+from stablemix.rollouts.result import GridMeasurement, LongRunMeasurement, Measurement
 from stablemix.rollouts.sb3 import policy_table
 from stablemix.rollouts.statistics import Decay, measure_decay
 from stablemix.rollouts.wrappers import RecordHistograms, RecordVectorHistograms
@@ -9,6 +9,7 @@ from stablemix.rollouts.wrappers import RecordHistograms, RecordVectorHistograms
 __all__ = [
     "Decay",
     "GridMeasurement",
+    "LongRunMeasurement",
     "Measurement",
     "RecordHistograms",
     "RecordVectorHistograms",

@@ -3,31 +3,25 @@
 from bisect import bisect
 from collections import Counter
 from collections.abc import Iterable, Iterator
-from contextlib import suppress
 from itertools import chain
-from typing import Any
 
-import gymnasium as gym
 import numpy as np
 import scipy.sparse as sp
 
 from stablemix.arrays import Floats, Ints
-from stablemix.envs.private_copy import private_copy
-from stablemix.envs.reading import holds_outcome_lists, model_layer
 from stablemix.envs.sampling import CachedRows, CohortSampler
+from stablemix.envs.stepping import FiniteSimulator
 from stablemix.envs.tabular import TabularVectorEnv
-from stablemix.envs.wrappers import Continuing, space_labels
-from stablemix.errors import ModelError
 from stablemix.mdp import MDP
 from stablemix.progress import progress_bar
 
 GROUPS = 20  # independent groups of rollouts, whose spread gives the rate its interval
-TRIAL_STARTS = 500
 
 
-def _group_sizes(rollouts: int) -> Ints:
-    groups = min(GROUPS, rollouts)
-    return rollouts // groups + (np.arange(groups) < rollouts % groups)
+def _group_sizes(rollouts: int, groups: int = GROUPS) -> Ints:
+    sizes = np.full(min(groups, rollouts), rollouts // min(groups, rollouts))
+    sizes[: rollouts % len(sizes)] += 1
+    return sizes
 
 
 def counted(states_by_step: Iterable[Ints], rollouts: int, n_states: int) -> Iterator[Ints]:
@@ -49,11 +43,11 @@ def vector_histograms(
 
 
 def cohort_histograms(
-    mdp: MDP, policy: Floats, start: Floats, rollouts: int, steps: int, rng: np.random.Generator
+    mdp: MDP, policy: Floats, start: Floats, rollouts: int, steps: int, rng: np.random.Generator, groups: int = GROUPS
 ) -> Iterator[Ints]:
     """Draw the counts themselves. They have the same law as those of single rollouts."""
     sampler, possible = CohortSampler(mdp.chain(policy)), np.flatnonzero(start)
-    sizes = _group_sizes(rollouts)
+    sizes = _group_sizes(rollouts, groups)
     counts: Ints = np.zeros((len(sizes), mdp.n_states), dtype=np.int64)
     counts[:, possible] = rng.multinomial(sizes, start[possible])
     yield counts
@@ -62,73 +56,25 @@ def cohort_histograms(
         yield counts
 
 
-class Stepper:
-    """Follows a policy in a private copy of an environment, made continuing and with no time limit.
+def stepped_paths(
+    simulator: FiniteSimulator, policy: Floats, start: Floats, rollouts: int, steps: int, rng: np.random.Generator
+) -> tuple[Ints, Counter[tuple[int, int]]]:
+    """Call the environment's own `step`.
 
-    Attributes:
-        transitions: How often each (row of P, next state) has occurred.
-        obeyed: Whether every rollout so far began where it was told to.
+    Returns the positions visited, (steps + 1, rollouts), and how often each (row of P, next state) occurred.
     """
-
-    def __init__(self, env: gym.Env, policy: Floats, rng: np.random.Generator) -> None:
-        self.env: gym.Env = Continuing(private_copy(env))
-        self.observations, self.actions = space_labels(self.env)
-        self.policy, self.rng = CachedRows(sp.csr_array(policy)), rng
-        self.transitions: Counter[tuple[int, int]] = Counter()
-        self.obeyed = True
-        self._bare: Any = self.env.unwrapped
-        self._toy_text = model_layer(self.env) is self._bare and holds_outcome_lists(getattr(self._bare, "P", None))
-        self.env.reset(seed=int(rng.integers(2**32)))
-
-    def likely_start(self, wanted: Floats) -> Floats:
-        """`wanted` if trial starts show that the environment obeys, and otherwise the law of its own starts."""
-        asked = self.rng.choice(len(wanted), TRIAL_STARTS, p=wanted).tolist()
-        if all(self._begin(state) == state for state in asked):
-            return wanted
-        return np.bincount([self._begin(state) for state in asked], minlength=len(wanted)) / len(asked)
-
-    def paths(self, start: Floats, rollouts: int, steps: int) -> Ints:
-        """(steps + 1, rollouts): the positions of the states visited."""
-        paths = np.empty((steps + 1, rollouts), dtype=np.min_scalar_type(len(start)))
-        with progress_bar("Rolling out", rollouts, "rollout") as bar:
-            for rollout, state in enumerate(self.rng.choice(len(start), rollouts, p=start).tolist()):
-                paths[:, rollout] = self._walk(self._begin(state), steps)
-                bar.update()
-        return paths
-
-    def _begin(self, state: int) -> int:
-        """Reset, into `state` if possible, and return where the environment in fact is."""
-        if self.obeyed:
-            observation = self.observations[state]
-            with suppress(TypeError, ValueError, KeyError, AssertionError, NotImplementedError):  # no such option
-                seen = self.env.reset(options={"state": observation})[0]
-                if self._toy_text and getattr(self._bare, "s", None) == seen:  # it ignores the option
-                    seen = self._bare.s = observation
-                if seen == observation:
-                    return state
-            self.obeyed = False
-        return self._position(self.env.reset()[0])
-
-    def _walk(self, state: int, steps: int) -> list[int]:
-        path, pairs = [state], []
-        for uniform in self.rng.random(steps).tolist():
-            edges, actions = self.policy[state]
-            action = actions[bisect(edges, uniform)]
-            pairs.append(state * len(self.actions) + action)
-            state = self._position(self.env.step(self.actions[action])[0])
-            path.append(state)
-        self.transitions.update(zip(pairs, path[1:], strict=True))
-        return path
-
-    def _position(self, observation: Any) -> int:
-        return position_of(observation, self.observations, self.env)
-
-
-def position_of(observation: Any, observations: range, env: gym.Env) -> int:
-    try:
-        return observations.index(int(observation))
-    except (TypeError, ValueError):
-        raise ModelError(
-            f"{type(env.unwrapped).__name__} returned the observation {observation!r}, "
-            f"which is not in its space {env.observation_space}."
-        ) from None
+    paths = np.empty((steps + 1, rollouts), dtype=np.min_scalar_type(len(start)))
+    rows, transitions = CachedRows(sp.csr_array(policy)), Counter[tuple[int, int]]()
+    actions = [simulator.spaces.actions.values(column) for column in range(policy.shape[1])]
+    with progress_bar("Rolling out", rollouts, "rollout") as bar:
+        for rollout, wanted in enumerate(rng.choice(len(start), rollouts, p=start).tolist()):
+            path, pairs = [simulator.begin(wanted)], []
+            for uniform in rng.random(steps).tolist():
+                edges, columns = rows[path[-1]]
+                column = columns[bisect(edges, uniform)]
+                pairs.append(path[-1] * len(actions) + column)
+                path.append(simulator.position(simulator.env.step(actions[column])[0]))
+            transitions.update(zip(pairs, path[1:], strict=True))
+            paths[:, rollout] = path
+            bar.update()
+    return paths, transitions

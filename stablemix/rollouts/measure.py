@@ -1,25 +1,33 @@
 """Roll a policy out, and set its measured mixing beside the model's prediction."""
 
 from collections.abc import Iterable, Iterator
+from contextlib import nullcontext
+from functools import partial
+from typing import Any
 
 import gymnasium as gym
 import numpy as np
+import scipy.sparse as sp
 
 from stablemix.arrays import Floats, Ints
+from stablemix.envs.copies import private_copy
 from stablemix.envs.grid import GridModel, SetState
-from stablemix.envs.reading import model_layer
+from stablemix.envs.model import EnvModel
+from stablemix.envs.reading import stated_model
+from stablemix.envs.spaces import Spaces
+from stablemix.envs.stepping import FiniteSimulator
 from stablemix.envs.tabular import TabularEnv
-from stablemix.envs.wrappers import behaves_as, is_transparent, layers, single_envs, transforms_reward
+from stablemix.envs.verification import check_agreement
+from stablemix.envs.wrappers import Effect, behaves_as, effect_of, layers, model_layer, single_envs, states_model
 from stablemix.errors import ModelError
-from stablemix.evaluation import Evaluation, analysed_law, evaluate
+from stablemix.evaluation import Evaluation, Model, analysed_law, evaluate, policy_of_agent
 from stablemix.mdp import MDP, as_mdp
 from stablemix.parameters import whole
 from stablemix.progress import progress_bar
-from stablemix.rollouts.agreement import check_agreement
-from stablemix.rollouts.grid_rollouts import Fleet, measure_on_grid
-from stablemix.rollouts.histograms import Stepper, cohort_histograms, counted, vector_histograms
-from stablemix.rollouts.result import Measurement
-from stablemix.rollouts.sb3 import is_sb3_model, policy_table
+from stablemix.rollouts.histograms import cohort_histograms, counted, stepped_paths, vector_histograms
+from stablemix.rollouts.long_run import Act, Experiment, measure_against_long_run, on_box, on_finite_spaces, on_grid
+from stablemix.rollouts.result import Measurement, Start, Tail
+from stablemix.rollouts.sb3 import SB3Model, isolated_torch, sample_actions
 from stablemix.rollouts.statistics import measure_decay, noise_floor, tv_distance
 
 MOST_ROLLOUTS = 10**12
@@ -29,10 +37,12 @@ MOST_STEPS = 10**6
 FEWEST_DEFAULT_STEPS = 10
 STEPS_WITHOUT_MIXING = 100
 MOST_DEFAULT_STEPS = {"step": 1000, "vector": 10_000, "cohort": 10_000}
+TAIL_COHORT = 10**15  # the largest power of ten whose counts are exact in floating point
+TAIL_WORK = 2 * 10**7  # transitions drawn in all, which take a second or two
 
 
 def measure_mixing(
-    env: object,
+    env: Model,
     agent: object,
     *,
     rollouts: int = 10_000,
@@ -45,111 +55,193 @@ def measure_mixing(
 ) -> Measurement:
     """Measure how fast rollouts of a policy forget their start. Actions are always sampled.
 
+    Where the environment states its model, distances are to that model's steady state. Where it does not, they are
+    to the time average of long runs, and a grid or an estimate that the agent was planned on adds its prediction.
+
     Args:
         env: An environment or an `MDP`. Rollouts run on a copy, with no time limit, and restart when an episode ends.
         agent: An agent, a plan, a policy table, or a Stable-Baselines3 model.
         rollouts: How many, up to 10¹². Beyond 10⁷, our own environments switch to cohort mode.
-        steps: Their length. By default, a little longer than the model needs to reach the noise floor.
-        start: A state's label or a law. By default, the state that is slowest to mix.
+        steps: Their length. By default, a little longer than it takes to reach the noise floor.
+        start: A state's label or a law, or in a continuous environment one or several observations. By default, the
+            state that is slowest to mix, or with no model at all the environment's own start.
         seed: Makes the result repeatable.
         cohort: Draw only the counts in each state, from the model. The cost then does not grow with `rollouts`,
             but the environment's `step` is not run, and so not checked.
         parts: For a continuous environment, the most stretches that each axis is cut into to count the rollouts.
         set_state: For a continuous environment, as in `discretize`. By default, what the agent's grid was made with.
 
-    A continuous environment takes an agent that was planned on its grid, and raw observations as `start`. The result
-    is then a `GridMeasurement`, which sets the real system beside the grid.
+    Returns:
+        A `Measurement`. It is a `LongRunMeasurement` if the environment states no model, and a `GridMeasurement` if
+        the agent was planned on its grid.
+
+    Raises:
+        ModelError: If the policy does not fit, the environment cannot be copied, or the work is beyond the limits.
+
+    Example:
+        >>> switch = MDP([[0.9, 0.1], [0.1, 0.9]])
+        >>> result = measure_mixing(switch, [0, 0], rollouts=10**9, seed=0)
+        >>> result.mixing_time, round(result.rate, 1), result.follows_model
+        (4, 0.8, True)
     """
     rollouts = whole("rollouts", rollouts, 2, MOST_ROLLOUTS)
     steps = None if steps is None else whole("steps", steps, 1, MOST_STEPS)
-    (mdp, simulator), rng = _model_and_simulator(env, agent), np.random.default_rng(seed)
-    evaluation = evaluate(mdp, policy_table(agent, env) if is_sb3_model(agent) else agent)
-    law, start_name = _start(evaluation, start)
-    if isinstance(mdp, GridModel) and simulator is not None and not cohort:
-        fleet = Fleet(simulator, mdp, evaluation.policy, set_state or mdp.set_state, rng)
-        origin = (start, "the given observations") if mdp.holds_observations(start) else (law, start_name)
-        return measure_on_grid(fleet, evaluation, origin, rollouts, steps, parts)
+    parts, rng = None if parts is None else whole("parts", parts, 2, 1000), np.random.default_rng(seed)
+    single = None if isinstance(env, MDP) else single_envs(env)[0]
+    continuous = single is not None and isinstance(single.observation_space, gym.spaces.Box)
+    planned_on = getattr(getattr(agent, "plan", agent), "mdp", None)
+    if isinstance(env, GridModel):
+        single, continuous, planned_on = env.env, env.env is not None, env
+    grid = planned_on if continuous and isinstance(planned_on, GridModel) else None
+    if single is not None and continuous and not cohort:
+        if grid is not None:
+            evaluation = evaluate(grid, agent)
+            experiment = on_grid(single, evaluation, start, _start(evaluation, start), parts, set_state, rng)
+            return measure_against_long_run(experiment, rollouts, steps)
+        with isolated_torch(int(rng.integers(2**32))) if isinstance(agent, SB3Model) else nullcontext():
+            experiment = on_box(single, _acting(agent, env, single, rng), start, parts, set_state, rng)
+            return measure_against_long_run(experiment, rollouts, steps)
     if parts is not None or set_state is not None:
         raise ModelError("parts and set_state are for rollouts in a continuous environment.")
-    stepped = None if cohort else _stepped_env(env)
-    agreement, start_set = None, True
-    if stepped is None:
-        method = "cohort" if cohort or rollouts > MOST_VECTOR_ROLLOUTS else "vector"
-        steps = steps or _default_steps(evaluation, law, rollouts, method)
-        draw = cohort_histograms if method == "cohort" else vector_histograms
-        histograms = _with_progress(draw(mdp, evaluation.policy, law, rollouts, steps, rng), steps)
+    if single is None or grid is not None:
+        mdp = grid or as_mdp(env)
+    elif cohort or _has_readable_model(single):
+        mdp, start = stated_model(env), Spaces.of(single).as_label(start)
     else:
-        method, stepper = "step", Stepper(stepped, evaluation.policy, rng)
-        likely = stepper.likely_start(law)
-        steps = steps or _default_steps(evaluation, likely, rollouts, method)
-        _check_work(rollouts, steps)
-        paths = stepper.paths(law, rollouts, steps)
-        histograms = counted(paths, rollouts, mdp.n_states)
-        agreement, start_set = check_agreement(mdp, stepper.transitions), stepper.obeyed
-        if not start_set:
-            law, start_name = np.bincount(paths[0], minlength=mdp.n_states) / rollouts, "the environment's own start"
-    return Measurement(
-        **vars(measure_decay(histograms, evaluation.limit(law))),
-        exact=evaluation.tv_curve(steps, law),
-        slem=float(evaluation.slem),
-        slem_error=float(evaluation.slem_error),
-        start=start_name,
-        start_set=start_set,
-        method=method,
-        agreement=agreement,
+        experiment = _without_model(single, policy_of_agent(agent, env), planned_on, start, rng)
+        return measure_against_long_run(experiment, rollouts, steps)
+    evaluation = evaluate(mdp, policy_of_agent(agent, env))
+    stepped = None if cohort or single is None or _moves_as_its_model(single) else single
+    return _against_model(evaluation, stepped, _start(evaluation, start), rollouts, steps, cohort, rng)
+
+
+def _acting(agent: Any, env: object, single: gym.Env, rng: np.random.Generator) -> Act:
+    """How an agent that has no table acts on a batch of continuous observations."""
+    if isinstance(agent, SB3Model):
+        if (agent.observation_space.shape, agent.action_space) != (single.observation_space.shape, single.action_space):
+            raise ModelError(
+                f"The model's spaces are {agent.observation_space} and {agent.action_space}, but the environment's "
+                f"are {single.observation_space} and {single.action_space}."
+            )
+        return partial(sample_actions, agent, env, rng=rng)
+    if hasattr(agent, "predict") and not hasattr(agent, "plan"):
+        return lambda rows, copies: agent.predict(rows, deterministic=False)[0]
+    raise ModelError(
+        "A continuous environment needs a Stable-Baselines3 model, or an agent or a plan that was made on "
+        "discretize(env, bins). For a policy table, pass that model in place of the environment."
     )
 
 
-def _model_and_simulator(env: object, agent: object) -> tuple[MDP, gym.Env | None]:
-    """The model, and the continuous environment that it is a grid of, if there is one."""
-    if not isinstance(env, gym.Env) or not isinstance(env.observation_space, gym.spaces.Box):
-        return as_mdp(env), env.env if isinstance(env, GridModel) else None
-    model = getattr(getattr(agent, "plan", agent), "mdp", None)
-    if not isinstance(model, GridModel):
-        raise ModelError(
-            "A continuous environment needs an agent or a plan that was made on discretize(env, bins). For a policy "
-            "table, pass that model in place of the environment."
-        )
-    return model, env
+def _has_readable_model(env: gym.Env) -> bool:
+    """Whether it states a model that no wrapper puts in doubt."""
+    source, stack = model_layer(env), layers(env)
+    readable = (Effect.NONE, Effect.MAPS_REWARD, Effect.RESTARTS)
+    wrappers = [each for each in stack[: stack.index(source)] if not getattr(each, "preserves_model", False)]
+    return states_model(source) and all(effect_of(wrapper) in readable for wrapper in wrappers)
 
 
-def _stepped_env(env: object) -> gym.Env | None:
-    """The environment to step one move at a time, or None if the native vector environment moves just as it does."""
-    if isinstance(env, MDP):
-        return None
-    single = single_envs(env)[0]
-    *wrappers, bare = layers(single)
-    transparent = all(is_transparent(wrapper) or transforms_reward(wrapper) for wrapper in wrappers)
-    return None if transparent and behaves_as(bare, TabularEnv) and model_layer(single) is bare else single
+def _moves_as_its_model(env: gym.Env) -> bool:
+    """Whether the native vector environment can stand in for it."""
+    *wrappers, bare = layers(env)
+    harmless = all(effect_of(wrapper) in (Effect.NONE, Effect.MAPS_REWARD) for wrapper in wrappers)
+    return harmless and behaves_as(bare, TabularEnv) and model_layer(env) is bare
 
 
-def _start(evaluation: Evaluation, start: object) -> tuple[Floats, str]:
-    """The law of the first state, and its name."""
+def _without_model(env: gym.Env, table: Any, planned_on: object, start: object, rng: np.random.Generator) -> Experiment:
+    spaces = Spaces.of(env)
+    start, (n_states, n_actions) = spaces.as_label(start), spaces.shape
+    if isinstance(planned_on, MDP) and planned_on.mask.shape == spaces.shape:
+        evaluation = evaluate(planned_on, table)
+        return on_finite_spaces(env, evaluation.policy, evaluation, _start(evaluation, start), rng)
+    # A model in which nothing moves checks the table and the start as any other would.
+    staying = sp.csr_array(sp.kron(sp.eye_array(n_states), np.ones((n_actions, 1))))
+    labels = spaces.observations.labels, spaces.actions.labels
+    still = EnvModel(MDP(staying, np.zeros(spaces.shape), states=labels[0], actions=labels[1]), spaces)
+    origin = Start.own(None, was_set=True) if start is None else _given_start(still, start)
+    return on_finite_spaces(env, still.as_policy(table), None, origin, rng)
+
+
+def _start(evaluation: Evaluation, given: object) -> Start:
     mdp = evaluation.mdp
-    if start is None:
-        worst = mdp.state_index(evaluation.worst_start())
-        return np.eye(1, mdp.n_states, worst)[0], f"{mdp.name_state(worst)} (the worst start)"
-    law = mdp.law(start)
+    if given is not None:
+        return _given_start(mdp, given)
+    worst = mdp.state_index(evaluation.worst_start())
+    return Start(np.eye(1, mdp.n_states, worst)[0], f"{mdp.name_state(worst)} (the worst start)", was_given=False)
+
+
+def _given_start(mdp: MDP, given: object) -> Start:
+    law = mdp.law(given)
     analysed_law(mdp, law)  # refuses a state that the task never reaches
-    return law, mdp.name_state(law.argmax()) if law.max() == 1 else "the given law"
+    return Start(law, mdp.name_state(law.argmax()) if law.max() == 1 else "the given law")
 
 
-def _default_steps(evaluation: Evaluation, start: Floats, rollouts: int, method: str) -> int:
+def _against_model(
+    evaluation: Evaluation,
+    stepped: gym.Env | None,
+    start: Start,
+    rollouts: int,
+    steps: int | None,
+    cohort: bool,
+    rng: np.random.Generator,
+) -> Measurement:
+    """`stepped` is the environment to step one move at a time, or None to draw from the model."""
+    mdp, law, agreement = evaluation.mdp, start.law, None
+    assert law is not None
+    if stepped is None:
+        method = "cohort" if cohort or rollouts > MOST_VECTOR_ROLLOUTS else "vector"
+        steps = steps or _steps_to_floor(evaluation, law, rollouts, MOST_DEFAULT_STEPS[method])
+        draw = cohort_histograms if method == "cohort" else vector_histograms
+        histograms = _with_progress(draw(mdp, evaluation.policy, law, rollouts, steps, rng), steps)
+    else:
+        method, simulator = "step", FiniteSimulator(private_copy(stepped), int(rng.integers(2**32)))
+        likely = simulator.likely_start(law, rng)
+        steps = steps or _steps_to_floor(evaluation, likely, rollouts, MOST_DEFAULT_STEPS[method])
+        if rollouts * steps > MOST_SINGLE_STEPS:
+            raise ModelError(
+                f"{rollouts:,} rollouts of {steps:,} steps are too many to take one at a time; the limit is "
+                f"{MOST_SINGLE_STEPS:,} steps in all. Pass cohort=True to draw them from the model instead."
+            )
+        paths, transitions = stepped_paths(simulator, evaluation.policy, law, rollouts, steps, rng)
+        histograms, agreement = counted(paths, rollouts, mdp.n_states), check_agreement(mdp, transitions)
+        if not simulator.obeyed:
+            law = np.bincount(paths[0], minlength=mdp.n_states) / rollouts
+            start = Start.own(law, was_set=False)
+    decay, chain = measure_decay(histograms, evaluation.limit(law)), evaluation.chain
+    obstacle = None
+    if evaluation.slem >= 1 and not chain.converges:
+        obstacle = "is periodic" if chain.blocks.n_classes == 1 else f"has {chain.blocks.n_classes:,} recurrent classes"
+    return Measurement(
+        **vars(decay),
+        exact=evaluation.tv_curve(steps, law),
+        slem=float(evaluation.slem),
+        slem_error=float(evaluation.slem_error),
+        start=start.name,
+        start_set=start.was_set,
+        method=method,
+        agreement=agreement,
+        obstacle=obstacle,
+        carry_on=None if obstacle else partial(_tail, evaluation, law, int(rng.integers(2**32))),
+    )
+
+
+def _tail(evaluation: Evaluation, start: Floats, seed: int) -> Tail:
+    """Carry the measurement on with a cohort so large that the slowest mode can show."""
+    affordable = max(TAIL_WORK // evaluation.mdp.chain(evaluation.policy).nnz, FEWEST_DEFAULT_STEPS)
+    steps = _steps_to_floor(evaluation, start, TAIL_COHORT, min(affordable, MOST_DEFAULT_STEPS["cohort"]))
+    rng = np.random.default_rng(seed)
+    histograms = cohort_histograms(evaluation.mdp, evaluation.policy, start, TAIL_COHORT, steps, rng, groups=1)
+    decay = measure_decay(histograms, evaluation.limit(start))
+    return Tail(**vars(decay), exact=evaluation.tv_curve(steps, start))
+
+
+def _steps_to_floor(evaluation: Evaluation, start: Floats, rollouts: int, most: int) -> int:
     """A quarter more than the exact distance takes to sink to the noise floor."""
-    most = STEPS_WITHOUT_MIXING if evaluation.slem >= 1 else MOST_DEFAULT_STEPS[method]
+    most = STEPS_WITHOUT_MIXING if evaluation.slem >= 1 else most
     steady = evaluation.limit(start)
     floor = max(noise_floor(steady, rollouts), 1 / rollouts)
     distances = (tv_distance(law, steady) for law in evaluation.laws(most, start))
     sunk = next((step for step, distance in enumerate(distances) if distance <= floor), most)
     return min(max(sunk + sunk // 4, FEWEST_DEFAULT_STEPS), most)
-
-
-def _check_work(rollouts: int, steps: int) -> None:
-    if rollouts * steps > MOST_SINGLE_STEPS:
-        raise ModelError(
-            f"{rollouts:,} rollouts of {steps:,} steps are too many to take one at a time; the limit is "
-            f"{MOST_SINGLE_STEPS:,} steps in all. Pass cohort=True to draw them from the model instead."
-        )
 
 
 def _with_progress(histograms: Iterable[Ints], steps: int) -> Iterator[Ints]:

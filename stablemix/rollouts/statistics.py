@@ -53,9 +53,9 @@ def noise_floor(reference: Floats, rollouts: int) -> float:
     return float(np.minimum(np.sqrt(variance / (2 * math.pi * rollouts)), variance).sum())
 
 
-def deviation(rollouts: int) -> float:
+def deviation(rollouts: int, risk: float = RISK) -> float:
     """d = √(ln(2 / risk) / 2N). One rollout moves TV by at most 1/N, so it lies within d of its mean (McDiarmid)."""
-    return math.sqrt(math.log(2 / RISK) / (2 * rollouts))
+    return math.sqrt(math.log(2 / risk) / (2 * rollouts))
 
 
 def tv_band(tv: Floats, floor: float, rollouts: int, reference_error: float = 0.0) -> Floats:

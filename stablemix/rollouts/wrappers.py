@@ -1,30 +1,34 @@
 """Gymnasium wrappers that count, for each step of an episode, how often each state was seen."""
 
-from typing import Any
+from typing import Any, SupportsFloat
 
 import gymnasium as gym
 import numpy as np
 from gymnasium.vector import AutoresetMode, VectorEnv, VectorWrapper
-from numpy.typing import ArrayLike
 
 from stablemix.arrays import Ints
+from stablemix.envs.spaces import finite_space
+from stablemix.envs.wrappers import layers
 from stablemix.errors import ModelError
+from stablemix.mdp import check_size
 from stablemix.parameters import whole
 
 
 class _Tally:
     """Counts by (step, state), in an array that grows as later steps are reached."""
 
-    def __init__(self, space: gym.Space, steps: int) -> None:
-        if not isinstance(space, gym.spaces.Discrete):
-            raise ModelError(f"Histograms need a Discrete observation space, not {space}.")
-        self.space, self.steps = space, whole("steps", steps, 0)
-        self.counts = np.zeros((1, int(space.n)), dtype=np.int64)
+    def __init__(self, env: gym.Env | VectorEnv, steps: int) -> None:
+        self.space, self.steps = finite_space(env, "observation"), whole("steps", steps, 0)
+        check_size(self.space.size, 1)
+        self.counts = np.zeros((1, self.space.size), dtype=np.int64)
 
-    def add(self, ages: ArrayLike, observations: ArrayLike) -> None:
-        ages, states = np.atleast_1d(ages), np.atleast_1d(observations).astype(int) - self.space.start
-        if ((states < 0) | (states >= self.space.n)).any():
-            raise ModelError(f"An observation in {observations!r} lies outside the space {self.space}.")
+    def positions(self, observations: object) -> Ints:
+        try:
+            return np.atleast_1d(self.space.positions(observations))
+        except ValueError:
+            raise ModelError(f"Observations must be {self.space}, not {observations!r}.") from None
+
+    def add(self, ages: Ints, states: Ints) -> None:
         wanted = ages <= self.steps
         if ages[wanted].max(initial=0) >= len(self.counts):
             self.counts = np.pad(self.counts, ((0, min(len(self.counts), self.steps + 1 - len(self.counts))), (0, 0)))
@@ -35,12 +39,21 @@ class _Tally:
 
 
 class RecordHistograms(gym.Wrapper, gym.utils.RecordConstructorArgs):
-    """Count the states seen in the first `steps` steps after every reset."""
+    """Count the states seen in the first steps after every reset, those of an `Autoreset` inside included.
+
+    Args:
+        env: An environment with a finite observation space.
+        steps: The last step that is counted.
+
+    Raises:
+        ModelError: If the observation space is not finite.
+    """
 
     def __init__(self, env: gym.Env, steps: int = 1000) -> None:
         gym.utils.RecordConstructorArgs.__init__(self, steps=steps)
         gym.Wrapper.__init__(self, env)
-        self._tally, self._age = _Tally(env.observation_space, steps), 0
+        self._tally, self._age = _Tally(env, steps), 0
+        self._resets_itself = any(isinstance(layer, gym.wrappers.Autoreset) for layer in layers(env))
 
     @property
     def histograms(self) -> Ints:
@@ -49,25 +62,41 @@ class RecordHistograms(gym.Wrapper, gym.utils.RecordConstructorArgs):
 
     def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> tuple[Any, dict[str, Any]]:
         observation, info = self.env.reset(seed=seed, options=options)
-        self._age = 0
-        self._tally.add(0, observation)
+        self._record(0, observation)
         return observation, info
 
-    def step(self, action: Any) -> Any:
+    def step(self, action: object) -> tuple[Any, SupportsFloat, bool, bool, dict[str, Any]]:
+        restarts = self._resets_itself and self.get_wrapper_attr("autoreset")
         result = self.env.step(action)
-        self._age += 1
-        self._tally.add(self._age, result[0])
+        self._record(0 if restarts else self._age + 1, result[0])
         return result
+
+    def _record(self, age: int, observation: object) -> None:
+        self._age = age
+        self._tally.add(np.array([age]), self._tally.positions(observation))
 
 
 class RecordVectorHistograms(VectorWrapper):
-    """`RecordHistograms` for a vector environment, summed over its copies, in any of the autoreset modes."""
+    """`RecordHistograms` for a Gymnasium vector environment, summed over its copies, in any autoreset mode.
+
+    Args:
+        env: A vector environment with a finite observation space.
+        steps: The last step that is counted.
+
+    Raises:
+        ModelError: If the observation space is not finite, or `env` is no Gymnasium vector environment.
+    """
 
     def __init__(self, env: VectorEnv, steps: int = 1000) -> None:
+        if not isinstance(env, VectorEnv):
+            raise ModelError(
+                f"{type(env).__name__} is no Gymnasium vector environment. Use RecordHistograms on each copy."
+            )
         super().__init__(env)
-        self._tally = _Tally(env.single_observation_space, steps)
-        self._mode = AutoresetMode(env.metadata.get("autoreset_mode", AutoresetMode.NEXT_STEP))
-        self._ages = np.zeros(env.num_envs, dtype=int)
+        self._tally, self._ages = _Tally(env, steps), np.zeros(env.num_envs, dtype=int)
+        # Gymnasium 1.3 shares `metadata` between the vector environments of one class, so the attribute comes first.
+        stated = env.metadata.get("autoreset_mode", AutoresetMode.NEXT_STEP)
+        self._mode = AutoresetMode(getattr(env.unwrapped, "autoreset_mode", stated))
 
     @property
     def histograms(self) -> Ints:
@@ -78,17 +107,19 @@ class RecordVectorHistograms(VectorWrapper):
         restarted = (options or {}).get("reset_mask", slice(None))
         observations, info = self.env.reset(seed=seed, options=options)
         self._ages[restarted] = 0
-        self._tally.add(self._ages[restarted], observations[restarted])
+        self._tally.add(self._ages[restarted], self._tally.positions(observations)[restarted])
         return observations, info
 
-    def step(self, actions: Any) -> Any:
+    def step(self, actions: object) -> Any:
         observations, _, terminated, truncated, info = result = self.env.step(actions)
         ended = terminated | truncated
         self._ages += 1
         if self._mode == AutoresetMode.SAME_STEP and ended.any():
-            self._tally.add(self._ages[ended], info["final_obs"][ended])
+            self._tally.add(
+                self._ages[ended], np.concatenate(list(map(self._tally.positions, info["final_obs"][ended])))
+            )
             self._ages[ended] = 0
-        self._tally.add(self._ages, observations)
+        self._tally.add(self._ages, self._tally.positions(observations))
         if self._mode == AutoresetMode.NEXT_STEP:
             self._ages[ended] = -1  # the next step is their reset
         return result
