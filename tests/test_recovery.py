@@ -244,13 +244,23 @@ def test_a_settled_fleet_needs_no_steps(blackout):
     assert "needs no schedule" in str(schedule)
 
 
-def test_the_usual_action_is_kept_where_there_is_no_unit_and_mostly_elsewhere(blackout):
-    schedule = recover(*blackout, steps=30, limits=load(0.6))
-    laws = np.array(list(schedule.laws(29)))
+def test_without_limits_the_usual_action_is_kept_where_there_is_no_unit_and_mostly_elsewhere(blackout):
+    schedule = recover(*blackout, steps=15)
+    laws = np.array(list(schedule.laws(14)))
     usual = (schedule.policies == schedule.then.policy).all(axis=2)
     assert (laws == 0).any()
     assert usual[laws == 0].all()
     assert usual.mean() > 0.8
+
+
+def test_under_a_limit_no_fridge_runs_while_a_warmer_one_waits_even_in_empty_states():
+    mdp = MDP.from_env(gym.make("stablemix/Fridge-v0"))
+    schedule = recover(mdp, after_forcing(mdp, "off", 20), steps=40, limits=load(0.5))
+    for mode in ("running", "idle"):
+        coldest_first = [s for s, (_, own) in enumerate(mdp.states) if own == mode]
+        on = schedule.policies[:20, coldest_first, 1]
+        assert (np.maximum.accumulate(on == 1, axis=1) <= (on > 0)).all()
+        assert (on[:, -1] == 1).all()
 
 
 def test_a_time_limit_returns_the_best_schedule_so_far(blackout, monkeypatch):

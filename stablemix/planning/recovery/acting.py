@@ -1,13 +1,14 @@
 """Draw the actions of units that each count their own steps since the shock."""
 
 import warnings
+from typing import Any
 
 import numpy as np
-from numpy.typing import ArrayLike, NDArray
+from numpy.typing import ArrayLike
 
 from stablemix.arrays import Floats, Ints, as_floats
 from stablemix.errors import ModelError
-from stablemix.mdp import MDP, Labels
+from stablemix.mdp import MDP
 from stablemix.parameters import checked_seed
 
 
@@ -15,7 +16,8 @@ class Actor:
     """`tables` is (T + 1, S, A): the policy of each step, and lastly the one for all later steps."""
 
     def __init__(self, mdp: MDP, tables: Floats) -> None:
-        self._mdp, self._tables, self._warned = mdp, tables, False
+        self._tables, self._warned = tables, False
+        self._spaces: Any = getattr(mdp, "spaces", _Positions(mdp.n_states))  # an environment's model has its own
         self.seed(None)
 
     def seed(self, seed: int | None) -> None:
@@ -23,17 +25,17 @@ class Actor:
         self._rng = np.random.default_rng(checked_seed(seed)).spawn(1)[0]
 
     def act(
-        self, observation: ArrayLike, state: ArrayLike | None, episode_start: ArrayLike | None, deterministic: bool
-    ) -> tuple[NDArray[np.generic], Ints]:
-        rows = _rows(self._mdp, observation)
+        self, observation: object, state: ArrayLike | None, episode_start: ArrayLike | None, deterministic: bool
+    ) -> tuple[Any, Ints]:
+        rows = self._spaces.rows_of(observation)
         steps = _steps(state, episode_start, rows.shape)
         chances = self._tables[np.minimum(steps, len(self._tables) - 1), rows]
         if deterministic:
             self._warn_once()
-            return _actions(self._mdp, chances.argmax(axis=-1)), steps + 1
+            return self._spaces.actions_of(chances.argmax(axis=-1)), steps + 1
         cumulative = chances.cumsum(axis=-1)
         draws = self._rng.random((*rows.shape, 1)) * cumulative[..., -1:]
-        return _actions(self._mdp, np.count_nonzero(cumulative[..., :-1] <= draws, axis=-1)), steps + 1
+        return self._spaces.actions_of(np.count_nonzero(cumulative[..., :-1] <= draws, axis=-1)), steps + 1
 
     def _warn_once(self) -> None:
         if not self._warned and (self._tables.max(axis=-1) < 1).any():
@@ -57,22 +59,20 @@ def _steps(state: ArrayLike | None, episode_start: ArrayLike | None, shape: tupl
     return np.full(shape, counts.item()) if counts.size == 1 else counts
 
 
-def _first(labels: Labels) -> int:
-    """A model of an environment is labelled by its Discrete spaces, which may count from any number."""
-    return labels.start if isinstance(labels, range) and labels.step == 1 else 0
+class _Positions:
+    """For a model with no environment, whose observations and actions are the positions of its labels."""
 
+    def __init__(self, n_states: int) -> None:
+        self._positions = np.arange(n_states)
 
-def _rows(mdp: MDP, observation: ArrayLike) -> Ints:
-    if hasattr(mdp, "grid"):
-        return np.asarray(mdp.grid.cells(observation))
-    first, given = _first(mdp.states), np.asarray(observation)
-    if given.dtype.kind not in "iuf" or not np.isin(given, np.arange(first, first + mdp.n_states)).all():
-        raise ModelError(
-            f"An observation is a state's number, from {first} to {first + mdp.n_states - 1}, not {observation!r}. "
-            "For a label, pass mdp.state_index(label)."
-        )
-    return given.astype(np.intp) - first
+    def rows_of(self, observation: ArrayLike) -> Ints:
+        given = np.asarray(observation)
+        if given.dtype.kind not in "iuf" or not np.isin(given, self._positions).all():
+            raise ModelError(
+                f"An observation is a state's position, from 0 to {self._positions[-1]}, not {observation!r}. "
+                "For a label, pass mdp.state_index(label)."
+            )
+        return given.astype(np.intp)
 
-
-def _actions(mdp: MDP, columns: Ints) -> NDArray[np.generic]:
-    return mdp.controls.take(columns, axis=0) if hasattr(mdp, "controls") else columns + _first(mdp.actions)
+    def actions_of(self, columns: Ints) -> Ints:
+        return columns

@@ -5,6 +5,7 @@ from collections.abc import Iterable
 
 from stablemix.deadline import Deadline
 from stablemix.errors import ModelError, PlanningError
+from stablemix.evaluation import Law, Model
 from stablemix.mdp import as_mdp
 from stablemix.parameters import number, whole
 from stablemix.planning.limit import Limit
@@ -14,11 +15,12 @@ from stablemix.planning.recovery.program import Program, most_steps
 from stablemix.planning.recovery.refusals import ways_on
 from stablemix.planning.recovery.schedule import Schedule
 from stablemix.planning.recovery.solver import Solver
+from stablemix.planning.recovery.tidy import tidied
 
 
 def recover(
-    model: object,
-    start: object,
+    model: Model,
+    start: Law,
     *,
     steps: int | None = None,
     epsilon: float = 0.01,
@@ -72,7 +74,7 @@ def recover(
         search.run()
     solver, schedule = search.solver, None
     if solver is not None and solver.policies is not None:
-        policies = solver.program.tidied(solver.policies)
+        policies = tidied(solver.program, solver.policies, solver.prices)
         status = "finished" if solver.finished else "stalled"
         status = status if deadline.outcome == "finished" else deadline.outcome
         schedule = Schedule(usual, law, policies, problem.epsilon, limits, solver.prices, status, then is None)

@@ -45,11 +45,11 @@ class Problem:
     sides: tuple[Side, ...]
 
     @classmethod
-    def of(cls, then: Evaluation, start: object, epsilon: float, limits: Iterable[Limit]) -> "Problem":
+    def of(cls, then: Evaluation, start: Floats, epsilon: float, limits: Iterable[Limit]) -> "Problem":
         """The problem for a policy and limits on a whole model. The limits are as `checked_limits` returns them."""
         mdp = then.mdp
         sides = tuple(
-            Side(limit.name, sign, sign * limit.quantity[mdp.analysed], sign * bound)
+            Side(limit.name, sign, sign * limit.table[mdp.analysed], sign * bound)
             for limit in limits
             for sign, bound in ((1, limit.at_most), (-1, limit.at_least))
             if np.isfinite(bound)

@@ -24,7 +24,6 @@ from stablemix.planning.recovery.problem import Problem
 
 MOST_STEPS = 10_000
 MOST_POLICY_ENTRIES = 50_000_000  # steps × states × actions. The solver holds four such arrays: 1.6 GB
-SMALL_CHANGES = (1e-3, 1e-4, 1e-5, 1e-6, 1e-8, 1e-11, 0.0)  # shares of the fleet, which `tidied` tries in turn
 
 
 class Outcome(NamedTuple):
@@ -143,17 +142,6 @@ class Program:
         unused = np.empty((0, *self.costs.shape))
         least = self.respond(prices, unused, 0.0, unused)
         return least - float(prices.levels.sum()) - highest_nearby(prices.final, self.target, self.radius)
-
-    def tidied(self, policies: Floats) -> Floats:
-        """Admitted policies, with the usual action wherever another moves too few units to matter, or none."""
-        usual, outcome = self.usual_policies(), self.follow(policies)
-        moved = outcome.laws[:-1] * np.abs(policies - usual).sum(axis=2) / 2
-        for small in SMALL_CHANGES:
-            tidy = np.where(moved[..., None] <= small, usual, policies)
-            after = self.follow(tidy)
-            if self.admits(after) and after.cost <= outcome.cost:
-                return tidy
-        return policies
 
     @cached_property
     def _rows(self) -> tuple[NDArray[np.uint64], NDArray[np.uint32], Floats]:

@@ -5,7 +5,7 @@ import math
 import textwrap
 from typing import Any, NamedTuple
 
-from stablemix.formatting import format_steps, format_table
+from stablemix.formatting import format_steps, format_table, html_table
 from stablemix.planning.recovery.course import Course, best_staggered_course, usual_course
 from stablemix.planning.recovery.problem import Side
 from stablemix.planning.recovery.program import most_steps
@@ -104,12 +104,8 @@ def as_text(summary: Summary) -> str:
 
 
 def as_html(summary: Summary) -> str:
-    header, rows = _table(summary)
-    cells = "".join(
-        "<tr>" + "".join(f"<td>{html.escape(cell)}</td>" for cell in row) + "</tr>" for row in [header, *rows]
-    )
     answer, notes = html.escape(_answer(summary)), html.escape(" ".join(_notes(summary)))
-    return f"<p><strong>{answer}</strong></p><table>{cells}</table><p>{notes}</p>"
+    return f"<p><strong>{answer}</strong></p>{html_table(*_table(summary))}<p>{notes}</p>"
 
 
 def as_dict(summary: Summary) -> dict[str, Any]:

@@ -9,7 +9,7 @@ from itertools import islice
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
-from numpy.typing import ArrayLike, NDArray
+from numpy.typing import ArrayLike
 
 from stablemix.arrays import Floats, Ints, read_only
 from stablemix.evaluation import Evaluation
@@ -21,7 +21,8 @@ from stablemix.planning.recovery.acting import Actor
 from stablemix.planning.recovery.course import Course
 from stablemix.planning.recovery.problem import Problem
 from stablemix.planning.recovery.program import Prices, Program
-from stablemix.quantities import as_quantity
+from stablemix.plots.schedule import Curve, plot_recovery
+from stablemix.quantities import Quantity, as_quantity
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -90,12 +91,12 @@ class Schedule:
     @cached_property
     def peaks(self) -> list[float]:
         """The highest mean of each limit's quantity at any step, after the hand-over too."""
-        return [self._course.peak(limit.quantity[self.mdp.analysed]) for limit in self.limits]
+        return [self._course.peak(limit.table[self.mdp.analysed]) for limit in self.limits]
 
     @cached_property
     def floors(self) -> list[float]:
         """The lowest mean of each limit's quantity at any step, after the hand-over too."""
-        return [0.0 - self._course.peak(-limit.quantity[self.mdp.analysed]) for limit in self.limits]
+        return [0.0 - self._course.peak(-limit.table[self.mdp.analysed]) for limit in self.limits]
 
     def policy_at(self, step: int) -> Floats:
         """The (S, A) table that units follow so many steps after the shock, before or after the hand-over."""
@@ -112,7 +113,7 @@ class Schedule:
         """The total variation from the steady state at t = 0, ..., steps."""
         return self._course.distances(whole("steps", steps, 0))
 
-    def response(self, steps: int, quantity: object = None) -> Floats:
+    def response(self, steps: int, quantity: Quantity | Limit = None) -> Floats:
         """The fleet's mean of a quantity at t = 0, ..., steps.
 
         Args:
@@ -122,19 +123,19 @@ class Schedule:
         """
         return self._course.means(self._table(quantity), whole("steps", steps, 0))
 
-    def _table(self, quantity: object) -> Floats:
+    def _table(self, quantity: Quantity | Limit) -> Floats:
         if isinstance(quantity, Limit):
-            quantity = quantity.on(self.mdp, "The quantity").quantity
+            quantity = quantity.on(self.mdp, "The quantity").table
         table = self.mdp.r if quantity is None else as_quantity(self.mdp, quantity, "The quantity")
         return table[self.mdp.analysed]
 
     def predict(
         self,
-        observation: ArrayLike,
+        observation: object,
         state: ArrayLike | None = None,
         episode_start: ArrayLike | None = None,
         deterministic: bool = False,
-    ) -> tuple[NDArray[np.generic], Ints]:
+    ) -> tuple[Any, Ints]:
         """Draw actions, as a recurrent Stable-Baselines3 model does. Pass the state that it returns to the next call.
 
         Args:
@@ -173,7 +174,7 @@ class Schedule:
         return f"<Schedule of {report.counted(self.steps)} with cost {self.cost:.4g} on {self.mdp!r}>"
 
     def plot(
-        self, quantity: object = None, ax: Axes | None = None, *, steps: int | None = None, label: str = ""
+        self, quantity: Quantity | Limit = None, ax: Axes | None = None, *, steps: int | None = None, label: str = ""
     ) -> Axes:
         """Draw the fleet's mean of a quantity under the usual policy, a staggered restart and the schedule.
 
@@ -187,8 +188,6 @@ class Schedule:
         Returns:
             The axes.
         """
-        from stablemix.plots.schedule import Curve, plot_recovery
-
         if quantity is None and self.limits:
             broken = self._summary.broken
             quantity = next(limit for limit in self.limits if broken is None or limit.name == broken.name)
@@ -213,7 +212,11 @@ class Schedule:
         storage.write_table(path, self.mdp, self._tables, changes_only)
 
     def save(self, path: FilePath) -> None:
-        """Write the schedule, with its model, to a versioned file."""
+        """Write the schedule, with its model, to a versioned file.
+
+        Args:
+            path: The file, which is replaced in one step.
+        """
         options = (self.epsilon, self.limits, self._prices, self.status, self._then_is_optimal)
         storage.save(path, storage.Saved(self.then, self.start, self._course.policies, *options))
 

@@ -5,7 +5,7 @@ from collections.abc import Hashable
 import numpy as np
 
 from stablemix.arrays import Floats
-from stablemix.evaluation import analysed_law
+from stablemix.evaluation import Law, Model, analysed_law
 from stablemix.mdp import as_mdp
 from stablemix.parameters import whole
 from stablemix.planning.recovery.problem import usual_policy
@@ -13,9 +13,7 @@ from stablemix.planning.recovery.problem import usual_policy
 LONGEST_SHOCK = 1_000_000  # steps, which are taken one by one
 
 
-def after_forcing(
-    model: object, action: Hashable, steps: int, *, start: object = None, policy: object = None
-) -> Floats:
+def after_forcing(model: Model, action: Hashable, steps: int, *, start: Law = None, policy: object = None) -> Floats:
     """The fleet's law after every unit is made to take one action for some steps, such as "off" in a blackout.
 
     Args:

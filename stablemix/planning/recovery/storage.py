@@ -37,7 +37,7 @@ def save(path: FilePath, saved: Saved) -> None:
         "then": saved.then.policy,
         "start": saved.start,
         "policies": saved.policies,
-        "quantities": np.array([limit.quantity for limit in saved.limits]),
+        "quantities": np.array([limit.table for limit in saved.limits]),
         "level_prices": saved.prices.levels,
         "final_prices": saved.prices.final,
     }
