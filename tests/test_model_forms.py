@@ -206,6 +206,7 @@ def test_a_panel_as_sequences_or_with_titles_of_its_own(panel, saved, capsys):
     "change, cause",
     [
         (lambda frame: frame.rename(columns={"unit": "pump"}), "no column tells their units apart"),
+        (lambda frame: frame.assign(state=None), "the column state is empty"),
         (lambda frame: frame.drop(columns="period"), "next_state, or else one called period"),
         (lambda frame: frame.assign(period=5 * frame.period), "a gap is no step"),
         (lambda frame: dated(frame, "QS"), "to_period"),

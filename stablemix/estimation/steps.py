@@ -47,8 +47,6 @@ def _by_unit(log: Log) -> tuple[Log, Bools, Bools]:
     time = np.arange(len(unit)) if log.period is None else _period_numbers(log.period[0])[log.period[1]]
     order = np.lexsort((time, unit))
     order = order[log.state[order] >= 0]  # a period with no state is a gap
-    if not len(order):
-        raise ModelError("Every state is missing.")
     same_unit = np.diff(unit[order]) == 0
     followed = same_unit
     if log.period is not None:

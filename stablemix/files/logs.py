@@ -99,6 +99,8 @@ def _check(sheet: Sheet, period: Column) -> None:
     if not sheet.numbers:
         raise sheet.header_error("a log needs a column called reward or cost.")
     for name in (STATE.name, ACTION.name, NEXT_STATE.name):
+        if name in sheet.text and list(sheet.text[name].cells) == [""]:
+            raise sheet.header_error(f"the column {name} is empty.")
         if name in sheet.text:  # such a mark would pass for a name
             cause = f"the {name} is {{}}, which marks a missing value. Delete such rows, or use another name."
             sheet.refuse_texts(name, lambda text: text != "" and text.casefold() in MISSING, cause)
