@@ -257,6 +257,13 @@ def test_what_is_refused_says_what_to_type(saved):
             read(given)
 
 
+def test_an_end_reward_goes_with_an_environment():
+    cliff = MDP.from_env(gym.make("CliffWalking-v1"), end_reward=26)
+    assert sm.optimal_plan(cliff).gain == pytest.approx(26 / 13 - 1)  # the shortest way takes 13 steps
+    with pytest.raises(ModelError, match="MDP already"):
+        MDP.from_env(cliff, end_reward=1)
+
+
 def test_pandas_is_not_needed(saved):
     code = f"import sys; sys.modules['pandas'] = None; import stablemix; stablemix.read_mdp({str(saved(MATRIX))!r})"
     subprocess.run([sys.executable, "-c", code], check=True)

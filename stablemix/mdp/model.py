@@ -179,19 +179,20 @@ class MDP:
         return f"MDP({self.n_states:,} states, {self.n_actions:,} actions, {self.P.nnz:,} transitions)"
 
     @classmethod
-    def from_env(cls, env: object) -> MDP:
+    def from_env(cls, env: object, end_reward: float | None = None) -> MDP:
         """The model of a Gymnasium environment. An episodic task restarts in the step that ends it.
 
         Args:
             env: An environment that states its model, as Gymnasium's toy-text tasks and stablemix's own do.
+            end_reward: Added to the reward of each step that ends an episode.
 
         Returns:
             The model that `env.step` samples.
 
         Raises:
-            ModelError: If it states no model, or if a wrapper changes the model in a way that cannot be read.
+            ModelError: If it states no model, a wrapper's effect cannot be read, or `step` contradicts the model.
         """
-        return as_mdp(env)
+        return as_mdp(env, end_reward=end_reward)
 
     @classmethod
     def from_function(cls, outcomes: Outcomes, start: Hashable, actions: Actions, max_states: int = 1_000_000) -> MDP:
@@ -488,11 +489,12 @@ def _as_mask(mask: Numbers | None, shape: tuple[int, ...]) -> Bools:
 
 
 @singledispatch
-def as_mdp(model: object) -> MDP:
+def as_mdp(model: object, end_reward: float | None = None) -> MDP:
     """The `MDP` of a model. `envs.reading` registers the reader of environments, so this layer needs no Gymnasium.
 
     Args:
         model: An `MDP`, or an environment that states its model.
+        end_reward: For an environment: added to the reward of each step that ends an episode.
 
     Returns:
         The very `MDP`, or the environment's.
@@ -504,5 +506,7 @@ def as_mdp(model: object) -> MDP:
 
 
 @as_mdp.register
-def _itself(model: MDP) -> MDP:
+def _itself(model: MDP, end_reward: float | None = None) -> MDP:
+    if end_reward is not None:
+        raise ModelError("end_reward is for an environment, but this is an MDP already. Pass it to the agent.")
     return model
