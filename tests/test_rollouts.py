@@ -144,6 +144,23 @@ def test_doubtful_rates_are_explained_printed_and_plotted(chain, options, note):
     result.plot(Figure().subplots()).figure.draw_without_rendering()
 
 
+def test_the_tail_shows_a_slow_mode_that_lies_far_below_the_noise():
+    # Two switches, which forget at the rates 0.5 and 0.9. The start stirs the slow one by only 1e-7.
+    chain = np.kron([[0.75, 0.25], [0.25, 0.75]], [[0.95, 0.05], [0.05, 0.95]])
+    result = measure_mixing(MDP(chain), np.zeros(4), start=np.kron([1, 0], [0.5 + 1e-7, 0.5 - 1e-7]), seed=0)
+    assert result.rate < 0.6 and result.tail.rate == pytest.approx(0.9, abs=1e-3)
+    assert result.tail.tv[40:] == pytest.approx(1e-7 * 0.9 ** np.arange(40, len(result.tail.tv)), rel=0.01, abs=0)
+    ax = result.plot(Figure().subplots())
+    assert "as the SLEM 0.9000 predicts" in ax.get_title("left") and len(ax.figure.axes) == 2
+
+
+def test_the_verdict_and_the_notebook_table():
+    result = measure_mixing(MDP(Switch.P, states=["<b>", "c"]), ONLY_ACTION, start=0, seed=0)
+    assert str(result).startswith("The rollouts are within 1/4 of the steady state from step 4 on.")
+    assert "<b>" not in result._repr_html_() and "&lt;b&gt;" in result._repr_html_() and len(repr(result)) < 80
+    assert "do NOT follow" in str(measure_mixing(Switch(leaving=0.2), ONLY_ACTION, rollouts=1000, seed=0))
+
+
 def test_plot_shows_both_curves_and_keeps_labels_plain():
     result = measure_mixing(MDP(Switch.P, states=[r"$\oops{$", "b"]), ONLY_ACTION, start=0, seed=0)
     ax = result.plot(Figure().subplots())

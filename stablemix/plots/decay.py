@@ -29,18 +29,45 @@ class Curve(NamedTuple):
 
 
 def plot_decay(
-    curves: Sequence[Curve], band: Floats, floor: float, bottom: float, verdict: Sequence[str], ax: "Axes | None"
+    curves: Sequence[Curve],
+    band: Floats,
+    floor: float,
+    late: Sequence[Curve],
+    source: str,
+    verdict: Sequence[str],
+    ax: "Axes | None",
 ) -> "Axes":
-    """Distances on a log scale down to `bottom`, with the band and the noise floor of the measured one."""
-    ax, steps = get_axes(ax, (7.5, 5)), np.arange(band.shape[1])
-    ax.set(yscale="log", ylim=(bottom, 1.5), xlim=(0, max(len(curve.distances) for curve in curves) - 1))
-    for curve in curves:
-        shown = curve.first + np.arange(len(curve.distances))
-        ax.plot(shown, curve.distances, label=plain_text(curve.label), **STYLES[curve.kind])
-    ax.fill_between(steps, *np.maximum(band, floor / 5), color="tab:blue", alpha=0.2, linewidth=0, label="95% band")
-    ax.plot(steps[[0, -1]], [floor, floor], color="grey", linestyle=":", label=f"the rollouts' noise floor {floor:.2g}")
-    ax.set(xlabel="step", ylabel="total variation from the steady state")
-    ax.set_title("\n".join(verdict), loc="left", fontsize="medium", wrap=True)
-    ax.locator_params(axis="x", integer=True)
+    """The rollouts from `source` with their band and noise floor, and to their right any `late` curves."""
+    ax, steps, bottom = get_axes(ax, (11 if late else 7.5, 5)), np.arange(band.shape[1]), floor / 5
+    is_empty = not ax.lines
+    ax.set_ylim(bottom, 1.5)
+    _draw(ax, curves)
+    ax.fill_between(steps, *np.maximum(band, bottom), color="tab:blue", alpha=0.2, linewidth=0, label="95% band")
+    ax.axhline(floor, color="grey", linestyle=":", label=f"noise floor {floor:.2g}")
+    ax.set(xlabel=plain_text(f"step\n{source}"), ylabel="total variation from the steady state")
+    ax.set_title("\n".join(verdict), loc="left", fontsize="medium")
     ax.legend(fontsize="small", loc="best")
+    if late and is_empty:  # a decay that is laid over another adds no panel
+        beside = _split_off(ax)
+        _draw(beside, late)
+        beside.set(xlabel="step\nthe same start, carried on")
+        beside.legend(fontsize="small", loc="best")
     return ax
+
+
+def _split_off(ax: "Axes") -> "Axes":
+    """New axes in the right part of the space that `ax` had, so that the pair fits into any layout of the caller's."""
+    if (place := ax.get_subplotspec()) is None:
+        box = ax.get_position()
+        ax.set_position((box.x0, box.y0, box.width / 2, box.height))
+        return ax.inset_axes((1.25, 0, 0.75, 1))
+    halves = place.subgridspec(1, 2, width_ratios=(5, 4))
+    ax.set_subplotspec(halves[0])
+    return ax.figure.add_subplot(halves[1])
+
+
+def _draw(ax: "Axes", curves: Sequence[Curve]) -> None:
+    for curve in curves:
+        ax.plot(curve.first + np.arange(len(curve.distances)), curve.distances, label=curve.label, **STYLES[curve.kind])
+    ax.set(yscale="log", xlim=(0, len(curves[0].distances) - 1))
+    ax.locator_params(axis="x", integer=True)

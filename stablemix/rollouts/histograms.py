@@ -18,8 +18,8 @@ from stablemix.progress import progress_bar
 GROUPS = 20  # independent groups of rollouts, whose spread gives the rate its interval
 
 
-def _group_sizes(rollouts: int, groups: int = GROUPS) -> Ints:
-    sizes = np.full(min(groups, rollouts), rollouts // min(groups, rollouts))
+def _group_sizes(rollouts: int) -> Ints:
+    sizes = np.full(min(GROUPS, rollouts), rollouts // min(GROUPS, rollouts))
     sizes[: rollouts % len(sizes)] += 1
     return sizes
 
@@ -43,11 +43,11 @@ def vector_histograms(
 
 
 def cohort_histograms(
-    mdp: MDP, policy: Floats, start: Floats, rollouts: int, steps: int, rng: np.random.Generator, groups: int = GROUPS
+    mdp: MDP, policy: Floats, start: Floats, rollouts: int, steps: int, rng: np.random.Generator
 ) -> Iterator[Ints]:
     """Draw the counts themselves. They have the same law as those of single rollouts."""
     sampler, possible = CohortSampler(mdp.chain(policy)), np.flatnonzero(start)
-    sizes = _group_sizes(rollouts, groups)
+    sizes = _group_sizes(rollouts)
     counts: Ints = np.zeros((len(sizes), mdp.n_states), dtype=np.int64)
     counts[:, possible] = rng.multinomial(sizes, start[possible])
     yield counts

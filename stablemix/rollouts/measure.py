@@ -26,9 +26,10 @@ from stablemix.parameters import whole
 from stablemix.progress import progress_bar
 from stablemix.rollouts.histograms import cohort_histograms, counted, stepped_paths, vector_histograms
 from stablemix.rollouts.long_run import Act, Experiment, measure_against_long_run, on_box, on_finite_spaces, on_grid
-from stablemix.rollouts.result import Measurement, Start, Tail
+from stablemix.rollouts.result import Measurement, Start
 from stablemix.rollouts.sb3 import SB3Model, isolated_torch, sample_actions
 from stablemix.rollouts.statistics import measure_decay, noise_floor, tv_distance
+from stablemix.rollouts.tail import measure_tail
 
 MOST_ROLLOUTS = 10**12
 MOST_VECTOR_ROLLOUTS = 10**7
@@ -37,8 +38,6 @@ MOST_STEPS = 10**6
 FEWEST_DEFAULT_STEPS = 10
 STEPS_WITHOUT_MIXING = 100
 MOST_DEFAULT_STEPS = {"step": 1000, "vector": 10_000, "cohort": 10_000}
-TAIL_COHORT = 10**15  # the largest power of ten whose counts are exact in floating point
-TAIL_WORK = 2 * 10**7  # transitions drawn in all, which take a second or two
 
 
 def measure_mixing(
@@ -220,18 +219,8 @@ def _against_model(
         method=method,
         agreement=agreement,
         obstacle=obstacle,
-        carry_on=None if obstacle else partial(_tail, evaluation, law, int(rng.integers(2**32))),
+        carry_on=partial(measure_tail, evaluation, law, int(rng.integers(2**32))) if chain.converges else None,
     )
-
-
-def _tail(evaluation: Evaluation, start: Floats, seed: int) -> Tail:
-    """Carry the measurement on with a cohort so large that the slowest mode can show."""
-    affordable = max(TAIL_WORK // evaluation.mdp.chain(evaluation.policy).nnz, FEWEST_DEFAULT_STEPS)
-    steps = _steps_to_floor(evaluation, start, TAIL_COHORT, min(affordable, MOST_DEFAULT_STEPS["cohort"]))
-    rng = np.random.default_rng(seed)
-    histograms = cohort_histograms(evaluation.mdp, evaluation.policy, start, TAIL_COHORT, steps, rng, groups=1)
-    decay = measure_decay(histograms, evaluation.limit(start))
-    return Tail(**vars(decay), exact=evaluation.tv_curve(steps, start))
 
 
 def _steps_to_floor(evaluation: Evaluation, start: Floats, rollouts: int, most: int) -> int:

@@ -14,12 +14,12 @@ from stablemix.envs.verification import FALSE_ALARMS, Agreement
 from stablemix.formatting import format_slem, format_table, html_table
 from stablemix.plots.decay import Curve, plot_decay
 from stablemix.rollouts.statistics import CLEARANCE, FEWEST_FITTED, Decay, deviation, fitted_rate
+from stablemix.rollouts.tail import Tail, shows_slem
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
 MIXED = 0.25
-ASYMPTOTIC = 0.05  # a rate within this share of the gap of the SLEM counts as showing it
 NOTABLE = 1.25  # the ratio of two mixing times that is worth a note
 METHODS = {
     "step": "made by the environment's own step",
@@ -39,13 +39,6 @@ class Start(NamedTuple):
     @classmethod
     def own(cls, law: Floats | None, was_set: bool) -> "Start":
         return cls(law, "the environment's own start", False, was_set)
-
-
-@dataclass(frozen=True, eq=False)
-class Tail(Decay):
-    """The decay of a very large cohort that is drawn from the model, beside the `exact` distances."""
-
-    exact: Floats
 
 
 @dataclass(frozen=True, eq=False, kw_only=True, repr=False)
@@ -107,9 +100,9 @@ class Measurement(Decay):
 
     @cached_property
     def tail(self) -> Tail | None:
-        """The same start carried on by a cohort of 10¹⁵, until the slowest mode can show. It is drawn on first use.
+        """The same start carried on by cohorts from the model, until the slowest mode shows.
 
-        It is None for a chain that never mixes, and where the environment states no model.
+        It is drawn on first use. It is None for a chain that never mixes, and where the environment states no model.
         """
         return None if self.carry_on is None else self.carry_on()
 
@@ -129,15 +122,14 @@ class Measurement(Decay):
         if self.obstacle:
             return [follows, f"The SLEM is 1: the policy's chain {self.obstacle}."]
         if self.tail is None or self.tail.rate is None:
-            return [follows, f"The distance vanishes too soon to show a slope; the SLEM is {self._slem_text}."]
+            return [follows, f"The distance vanishes abruptly, so it has no slope; the SLEM is {self._slem_text}."]
         late = f"Carried on, the distance shrinks by {format_slem(self.tail.rate)} a step"
         if self._is_near_slem(self.tail.rate):
             return [follows, f"{late}, as the SLEM {self._slem_text} predicts."]
-        return [follows, f"{late}; the SLEM {self._slem_text} takes over only later."]
+        return [follows, f"{late}; the SLEM {self._slem_text} shows only later."]
 
     def _is_near_slem(self, rate: float) -> bool:
-        slem, error = self.slem or 0.0, self.slem_error or 0.0
-        return abs(rate - slem) <= ASYMPTOTIC * (1 - slem) + error + 1e-9
+        return shows_slem(rate, self.slem or 0.0, self.slem_error or 0.0)
 
     @property
     def _slem_text(self) -> str:
@@ -162,8 +154,7 @@ class Measurement(Decay):
         if self.exact_rate is None or self._is_near_slem(self.exact_rate):
             return []
         return [
-            "The window does not show the asymptotic rate from this start: over the same steps the exact curve "
-            f"shrinks by {self.exact_rate:.4f} a step. Compare the measured rate with that, not with the SLEM."
+            "The fitted window does not show the asymptotic rate: compare its rate with the exact one, not the SLEM."
         ]
 
     def _why_unresolved(self) -> str:
@@ -222,32 +213,32 @@ class Measurement(Decay):
     def plot(self, ax: "Axes | None" = None) -> "Axes":
         """Draw the measured and the exact decay on a log scale, under the verdict.
 
-        Where there is a `tail`, the plot goes on with it, beside the slope that the SLEM predicts.
+        Where there is a `tail`, a second panel shows it beside the slope that the SLEM predicts.
 
         Args:
             ax: Where to draw. By default, in a new figure.
 
         Returns:
-            The axes.
+            The axes of the rollouts.
         """
-        label = textwrap.shorten(f"{self.CURVES[0]}: {self.rollouts:,} rollouts from {self.start}", 75)
-        curves, floor = [Curve("measured", label, self.tv)], self.floor or 1 / self.rollouts
+        curves, floor = [Curve("measured", self.CURVES[0], self.tv)], self.floor or 1 / self.rollouts
         if self.exact is not None:
             curves.append(Curve("exact", self.CURVES[1], self.exact))
-        if self.tail is None or not self.follows_model:
-            return plot_decay(curves, self.band, self.floor, floor / 5, self.verdict, ax)
-        curves += self._tail_curves(self.tail)
-        bottom = min(floor, max(self.tail.floor, self.tail.exact[-1], 1 / self.tail.rollouts)) / 5
-        return plot_decay(curves, self.band, self.floor, bottom, self.verdict, ax)
+        source = textwrap.shorten(f"{self.rollouts:,} rollouts from {self.start}", 60)
+        late = self._tail_curves(self.tail) if self.tail and self.follows_model else []
+        return plot_decay(curves, self.band, floor, late, source, self.verdict, ax)
 
     def _tail_curves(self, tail: Tail) -> list[Curve]:
-        curves = [Curve("exact", "", tail.exact), Curve("tail", "carried on: a cohort of 10¹⁵ from the model", tail.tv)]
         if tail.window is None or not self.slem:
-            return curves
+            return []
         first, last = tail.window
         slope = self.slem ** np.arange(last - first + 1.0)
-        above = 3 * tail.tv[first]  # so that the line does not hide the curve
-        return [*curves, Curve("slem", f"slope of the SLEM {self._slem_text}", above * slope, first)]
+        above = 5 * (tail.tv[first:] / np.maximum(slope, 1e-300)).max()  # so that the line hides no curve
+        return [
+            Curve("tail", "cohorts from the model", tail.tv),
+            Curve("exact", "exact", tail.exact),
+            Curve("slem", f"slope of the SLEM {self._slem_text}", above * slope, first),
+        ]
 
 
 @dataclass(frozen=True, eq=False, kw_only=True, repr=False)
