@@ -8,7 +8,7 @@ from scipy.sparse.linalg import ArpackNoConvergence
 from scipy.stats import binom
 
 from stablemix import ModelError, mixing_time, slem, stationary, tv_curve
-from stablemix.chains import AtLeast, Chain, mixing, radius
+from stablemix.chains import AtLeast, Chain, arnoldi, mixing
 
 
 def birth_death_slem(n, up, down):
@@ -152,7 +152,9 @@ def test_a_failed_eigensolver_is_never_silent(monkeypatch):
     def fail(*args, **options):
         raise ArpackNoConvergence("no convergence", [], [])
 
-    monkeypatch.setattr(radius, "eigs", fail)
+    monkeypatch.setattr(arnoldi, "eigs", fail)
+    monkeypatch.setattr(arnoldi, "LOW_STEPS", 2)
+    monkeypatch.setattr(arnoldi, "HIGH_STEPS", 2)
     small = random_chain(300, 3, 0)
     assert slem(small) == pytest.approx(plain_slem(small.toarray()), abs=1e-9)
     with pytest.warns(UserWarning, match="did not converge"):

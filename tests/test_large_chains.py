@@ -9,7 +9,8 @@ import pytest
 import scipy.sparse as sp
 from builders import awkward_mdp, birth_death, chain_of, limit_matrix, random_chain, shuffled
 
-from stablemix import MDP, evaluate, stationary
+from stablemix import MDP, evaluate, slem, stationary
+from stablemix.chains import Chain, radius
 from stablemix.chains.linear import Pattern, heavily_pinned
 from stablemix.chains.long_run import LongRun, Method
 from stablemix.chains.structure import blocks
@@ -114,6 +115,33 @@ def test_a_slippery_lattice_satisfies_the_optimality_equation():
     result = evaluate(mdp, solve_optimal(mdp).policy)
     increments = (mdp.r + (mdp.P @ result.bias).reshape(-1, 6)).max(axis=1) - result.bias
     assert increments == pytest.approx(result.gain, abs=1e-10)
+
+
+@pytest.mark.parametrize("n", [60, 150])
+def test_a_lone_eigenvalue_just_inside_a_ring_is_not_taken_for_the_largest(n):
+    ring = 0.9 * np.roll(np.eye(n), 1, axis=1) + 0.1 / n
+    assert slem(np.kron([[0.945, 0.055], [0.055, 0.945]], ring)) == pytest.approx(0.9, abs=1e-9)
+
+
+@pytest.mark.parametrize("period", [2, 11, 12])
+def test_slem_of_a_large_chain_that_is_nearly_periodic(period):
+    clock = 0.98 * np.roll(np.eye(period), 1, axis=1) + 0.02 / period
+    assert slem(sp.kron(clock, random_chain(3000 // period, 4, 1))) == pytest.approx(0.98, abs=1e-9)
+
+
+@pytest.mark.parametrize("up", [0.28, 0.02])
+def test_slem_of_a_lattice_with_a_slight_and_a_strong_drift(up):
+    chain = Chain(shuffled(product_of_walks([birth_death(n, up, 0.3) for n in (60, 45)])))
+    slowest_walk = 0.7 - up + 2 * np.sqrt(0.3 * up) * np.cos(np.pi / 60)
+    assert abs(chain.mode.value - (1 + slowest_walk) / 2) <= chain.mode.error + 1e-14 <= 1e-7
+
+
+def test_threads_change_no_digit(monkeypatch):
+    chain = random_chain(1000, 4, 2)
+    monkeypatch.setattr(radius, "THREADED_ENTRIES", 0)
+    threaded = slem(chain)
+    monkeypatch.setattr(radius, "THREADED_ENTRIES", np.inf)
+    assert slem(chain) == threaded
 
 
 def test_a_light_pin_is_replaced():

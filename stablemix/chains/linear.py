@@ -38,7 +38,7 @@ class Pattern:
     def __init__(self, graph: Sparse) -> None:
         self.graph, self.n = graph, graph.shape[0]
         self.rows, self.columns = row_of_entries(graph).astype(np.intp), graph.indices.astype(np.intp)
-        self.off_diagonal = self.rows != self.columns
+        self.self_loops = np.flatnonzero(self.rows == self.columns)
 
     @cached_property
     def position(self) -> Ints:
@@ -46,20 +46,24 @@ class Pattern:
 
     @cached_property
     def band(self) -> tuple[Ints, Ints, int, int]:
-        """(position, each entry's offset from the diagonal, width below, width above) in the narrower order."""
+        """(position, each entry's offset from the diagonal, width below, width above) for the banded LU."""
         _, _, below, above = self.given_band
         if self.n * max(below, above) * (below + above) <= CHEAP_BAND_WORK * self.graph.nnz:
             return self.given_band
-        return min(self.given_band, self._band_in(self.position), key=lambda band: band[2] * (band[2] + band[3]))
+        return self.narrowest_band
+
+    @cached_property
+    def narrowest_band(self) -> tuple[Ints, Ints, int, int]:
+        """The same in the narrower of the states' own order and a new one."""
+        if max(self.given_band[2:]) <= 1:
+            return self.given_band
+        reordered = _band(self.position, self.position[self.columns] - self.position[self.rows])
+        return min(self.given_band, reordered, key=lambda band: band[2] * (band[2] + band[3]))
 
     @cached_property
     def given_band(self) -> tuple[Ints, Ints, int, int]:
         """The same in the states' own order, which costs next to nothing to find."""
-        return self._band_in(np.arange(self.n))
-
-    def _band_in(self, position: Ints) -> tuple[Ints, Ints, int, int]:
-        offset = position[self.columns] - position[self.rows]
-        return position, offset, int(offset.max(initial=0)), int(-offset.min(initial=0))
+        return _band(np.arange(self.n), self.columns - self.rows)
 
     @cached_property
     def front_width(self) -> float:
@@ -69,7 +73,7 @@ class Pattern:
     @cached_property
     def method(self) -> str:
         """Elimination fills in on graphs with no small separators, and there Krylov methods are quick."""
-        if self.n <= DENSE_LU_STATES:
+        if self.n <= DENSE_LU_STATES or self.graph.nnz > self.n**2 / 3:
             return "dense"
         below, above = self.band[2:]
         if max(below, above) <= min(WIDEST_BAND, self.n // 4) and self.n * (2 * below + above) < MOST_BAND_ENTRIES:
@@ -84,25 +88,30 @@ class Pattern:
         return self.method in ("krylov", "incomplete")
 
 
+def _band(position: Ints, offset: Ints) -> tuple[Ints, Ints, int, int]:
+    return position, offset, int(offset.max(initial=0)), int(-offset.min(initial=0))
+
+
 class Pinned:
     """The matrix A of one chain, given by its entries on a `Pattern`."""
 
     def __init__(self, pattern: Pattern, entries: Floats, pins: Ints) -> None:
-        self.pattern, self.pins, self.method = pattern, pins, pattern.method
+        self.pattern, self.pins = pattern, pins
         pinned = np.zeros(pattern.n, dtype=bool)
         pinned[pins] = True
-        steps = np.where(pattern.off_diagonal, entries, 0)
-        from_pin, to_pin = pinned[pattern.rows], pinned[pattern.columns]
-        self.moves = np.where(from_pin | to_pin, 0, steps)
-        self.diagonal = np.where(pinned, 1, np.bincount(pattern.rows, steps, pattern.n))
+        self.moves = entries.astype(float)
+        self.moves[pattern.self_loops] = 0
+        self.diagonal = np.where(pinned, 1, group_sums(pattern.rows, self.moves, pattern.n))
+        from_pin, to_pin = np.flatnonzero(pinned[pattern.rows]), np.flatnonzero(pinned[pattern.columns])
         unit = np.where(pinned, 1.0, 0.0)
-        self.leak = unit + group_sums(pattern.rows[to_pin], steps[to_pin], pattern.n)
-        self.release = unit + group_sums(pattern.columns[from_pin], steps[from_pin], pattern.n)
+        self.leak = unit + group_sums(pattern.rows[to_pin], self.moves[to_pin], pattern.n)
+        self.release = unit + group_sums(pattern.columns[from_pin], self.moves[from_pin], pattern.n)
+        self.moves[from_pin] = self.moves[to_pin] = 0
 
     @cached_property
     def solve(self) -> Solve:
         """The answers are NaN if the method breaks down."""
-        return {"dense": _dense, "banded": _banded, "sparse": _sparse}.get(self.method, _iterative)(self)
+        return {"dense": _dense, "banded": _banded, "sparse": _sparse}.get(self.pattern.method, _iterative)(self)
 
     @cached_property
     def matrix(self) -> Sparse:
@@ -111,7 +120,7 @@ class Pinned:
     @cached_property
     def roughly_solve(self) -> Solve:
         """A preconditioner: the diagonal alone, or an LU factorisation without its small entries."""
-        return _incomplete(self) if self.method == "incomplete" else lambda b, left: b / self.diagonal
+        return _incomplete(self) if self.pattern.method == "incomplete" else lambda b, left: b / self.diagonal
 
     def visits(self) -> Floats:
         """Visits to each state between two visits to its class's pin. They are proportional to η."""

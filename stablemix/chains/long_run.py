@@ -10,7 +10,7 @@ from scipy.sparse.csgraph import breadth_first_order, dijkstra
 from stablemix.arrays import Floats, Sparse, group_sums, row_of_entries, with_data
 from stablemix.chains.elimination import Elimination
 from stablemix.chains.iteration import common_offset
-from stablemix.chains.linear import MOST_PINS, MOST_VISITS, Pattern, Pinned, Solve, heavily_pinned
+from stablemix.chains.linear import MOST_PINS, MOST_VISITS, WIDEST_BAND, Pattern, Pinned, Solve, heavily_pinned
 from stablemix.chains.structure import Blocks
 
 SOLVER_TOLERANCE = 1e-9  # on a system whose solution is known to be 1
@@ -18,7 +18,7 @@ UNDERFLOW = 1e-280  # masses below this may have passed through subnormal number
 OVERFLOW = 1e250  # totals from here on count as infinite
 COMPILED_STATES = 700  # up to here an LU takes milliseconds, which does not repay importing numba
 # What the solvers cost, in multiplications of an LU for each entry of the chain.
-FEW_SWEEPS_WORK = 300
+FEW_SWEEPS_WORK = 1000
 MULTILEVEL_WORK = 4000
 FEW_SWEEPS = 200  # about the cost of a banded LU
 MANY_SWEEPS = 2000  # about the cost of the multilevel solver
@@ -42,6 +42,7 @@ class LongRun:
 
     Attributes:
         method: The solver that is in use.
+        band_work: The multiplications per entry of a banded LU in the states' own order.
         error: The relative error of that solver, as far as it was measured.
     """
 
@@ -51,7 +52,8 @@ class LongRun:
         self._log_visits: Floats | None = None
         _, _, below, above = self.pattern.given_band
         n = self.pattern.n
-        self._narrow = n <= COMPILED_STATES or n * below * above <= FEW_SWEEPS_WORK * matrix.nnz
+        self.band_work = n * below * above / matrix.nnz if max(below, above) <= WIDEST_BAND else np.inf
+        self._narrow = n <= COMPILED_STATES or self.band_work <= FEW_SWEEPS_WORK
         if (self._narrow or like is Method.LU) and not self.fills_in:
             self.method = Method.LU
         else:
@@ -59,7 +61,15 @@ class LongRun:
         self._solve: Solve | None = None
         # A class of one state needs no solving, and is its own pin.
         self._absorbing = np.count_nonzero(found.recurrent) == found.n_classes
-        self._guess = np.ones(matrix.shape[0]) if self._absorbing else _rough_law(matrix)
+        self._guess: Floats | None = None
+
+    @cached_property
+    def rough_law(self) -> Floats:
+        """The law of the lazy chain a few steps after a uniform start, up to a factor."""
+        law, forward = np.ones(self.pattern.n), self.matrix.T
+        for _ in range(0 if self._absorbing else 12):
+            law += forward @ law
+        return law
 
     @cached_property
     def fills_in(self) -> bool:
@@ -114,14 +124,14 @@ class LongRun:
         return system, visits
 
     def _try_pinning(self) -> tuple[Pinned, Floats] | None:
-        recurrent = self.blocks.recurrent
+        recurrent, guess = self.blocks.recurrent, self.rough_law if self._guess is None else self._guess
         if self.method is Method.LU and not self._absorbing:
-            system, visits = heavily_pinned(self.pattern, self.matrix.data, self._guess, self.blocks.heaviest)
-            self._guess = np.nan_to_num(np.abs(visits)) + self._guess * UNDERFLOW
+            system, visits = heavily_pinned(self.pattern, self.matrix.data, guess, self.blocks.heaviest)
+            self._guess = np.nan_to_num(np.abs(visits)) + guess * UNDERFLOW
             if not (np.abs(visits).max() < MOST_VISITS and self._accurate(system)):
                 return None
             return system, np.where(recurrent, np.maximum(visits, 0), 0)
-        system = Pinned(self.pattern, self.matrix.data, self.blocks.heaviest(self._guess))
+        system = Pinned(self.pattern, self.matrix.data, self.blocks.heaviest(guess))
         if self._absorbing:
             return system, np.where(recurrent, 1.0, 0.0)
         if self.method is Method.ELIMINATION:
@@ -237,13 +247,6 @@ def _with_signed_overflow(system: Pinned, b: Floats, left: bool) -> Floats:
     size = np.abs(b).max()
     y = Elimination(system.sparse_moves(), system.leak, extra_leak=1e-20 / OVERFLOW).solve(b / size, left)
     return np.where(np.abs(y) < OVERFLOW, y * size, np.copysign(np.inf, y))
-
-
-def _rough_law(matrix: Sparse, steps: int = 12) -> Floats:
-    law, forward = np.ones(matrix.shape[0]), matrix.T
-    for _ in range(steps):
-        law += forward @ law
-    return law
 
 
 def _by_detailed_balance(matrix: Sparse, root: int) -> Floats | None:

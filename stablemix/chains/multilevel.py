@@ -16,8 +16,8 @@ from numba import njit
 
 from stablemix.arrays import Floats, Ints, Sparse, group_sums, with_data
 from stablemix.chains.linear import Pinned
-from stablemix.chains.structure import hops_from
-from stablemix.chains.sweeps import NEGLIGIBLE, unsigned
+from stablemix.chains.structure import hops_from, unsigned
+from stablemix.chains.sweeps import NEGLIGIBLE
 
 TOLERANCE = 1e-13  # of the change in one cycle
 ROUNDING = 1e-10  # a change that has stopped falling is accepted up to here

@@ -1,27 +1,43 @@
 """The largest eigenvalue modulus of one irreducible block, with an estimate of its error."""
 
-from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
-from typing import NamedTuple, TypeAlias, TypeVar
+from functools import cache, partial
+from typing import NamedTuple, TypeVar
 
 import numpy as np
 import scipy.linalg
 import scipy.sparse as sp
 from numpy.typing import NDArray
-from scipy.sparse.linalg import ArpackError, LinearOperator, eigs
+from scipy.sparse.linalg import ArpackError, eigs
 
-from stablemix.arrays import Floats, Sparse, row_of_entries
+from stablemix.arrays import Floats, Sparse
+from stablemix.chains.arnoldi import (
+    OTHER_POWERS,
+    POWERS,
+    Power,
+    Vectors,
+    affordable_restarts,
+    decay_rate,
+    dominant_vectors,
+    random_vector,
+)
+from stablemix.chains.iteration import after
 from stablemix.chains.linear import Pattern
-from stablemix.chains.structure import band_positions
+from stablemix.chains.structure import unsigned
 
-Vectors: TypeAlias = NDArray[np.inexact]  # real or complex: one vector, or one in each column
 Number = TypeVar("Number", bound=np.inexact)
 
 EPS = float(np.finfo(float).eps)
 ACCURATE = 1e-7  # an error that no printed digit shows
-DENSE_EIG_STATES = 250  # up to here the whole spectrum costs no more than two Arnoldi runs
+DENSE_EIG_STATES = 100  # up to here the whole spectrum costs no more than two Arnoldi runs
+DENSE_POWER_STATES = 250  # up to here a dense power takes a millisecond, which does not repay importing numba
+THREADED_ENTRIES = 20_000  # from here on a power outlasts the Python around it, so two can run side by side
 RESCUE_EIG_STATES = 2500  # up to here the whole spectrum takes seconds, which is worth it if Arnoldi fails
-ARNOLDI_WORK = 3e10  # multiplications that one run may take
+ROUGHEST_LEFT = 1e-3  # an error of the left run past which the overlap itself is in doubt
+# Residuals of the right and the left run. The error follows the smaller, if the vectors' overlap is known.
+# Where that is small, or a power has merged two eigenvalues, the second attempt sharpens the vectors.
+ATTEMPTS = ((1e-9, 1e-6, POWERS), (1e-13, 1e-13, OTHER_POWERS))
 
 
 class Radius(NamedTuple):
@@ -52,6 +68,22 @@ class Deflated:
     def dense(self) -> Floats:
         return self.matrix.toarray() - np.outer(self.right, self.left)
 
+    def powers(self) -> tuple[Power, Power]:
+        """Functions that apply a power of the operator, and of its transpose."""
+        if len(self.right) <= DENSE_POWER_STATES:
+            raised = cache(partial(np.linalg.matrix_power, self.dense()))
+            return lambda vector, steps: raised(steps) @ vector, lambda vector, steps: vector @ raised(steps)
+        if self.matrix.nnz > len(self.right) ** 2 / 4:  # BLAS takes a fifth of the time for each entry
+            dense = self.dense()
+            return partial(after, dense), partial(after, dense.T)
+        from stablemix.chains.deflated_power import deflated_power
+
+        mirrored = self.transposed()
+        return (
+            partial(deflated_power, *unsigned(self.matrix), self.right, self.left),
+            partial(deflated_power, *unsigned(mirrored.matrix), mirrored.right, mirrored.left),
+        )
+
 
 def radius(block: Deflated) -> Radius:
     n = block.matrix.shape[0]
@@ -59,7 +91,7 @@ def radius(block: Deflated) -> Radius:
         return found
     if n <= DENSE_EIG_STATES:
         return _dense(block.dense())
-    found = _arnoldi(block)
+    found = by_arnoldi(block)
     if found.error <= ACCURATE:
         return found
     if n <= RESCUE_EIG_STATES:
@@ -69,11 +101,11 @@ def radius(block: Deflated) -> Radius:
 
 def _tridiagonal(block: Deflated) -> Radius | None:
     """A birth-death chain in any order of states. Bisection needs no gap between its eigenvalues."""
-    matrix, position = block.matrix, band_positions(block.matrix)
-    if (
-        np.abs(position[row_of_entries(matrix)] - position[matrix.indices]).max() > 1
-        or abs(matrix - matrix.T).max() > 1e-9
-    ):
+    matrix = block.matrix
+    if np.diff(matrix.indptr).max() > 3 or abs(matrix - matrix.T).max() > 1e-9:
+        return None
+    position, _, below, above = Pattern(matrix).narrowest_band
+    if max(below, above) > 1:
         return None
     order = np.argsort(position)
     ordered = matrix[order][:, order]
@@ -107,84 +139,55 @@ def _dense_first_order(matrix: Floats, noise: float) -> Radius:
     return Radius(complex(values[top]), float(min(error, 1)), lefts[:, top].conj(), rights[:, top])
 
 
-def _arnoldi(block: Deflated) -> Radius:
-    """Find the dominant pair from both sides. Two runs that disagree, or a mode that outgrows them, void it."""
-    n, cost, mirrored = block.matrix.shape[0], block.matrix.nnz, block.transposed()
-    rate, settled = decay_rate(block, n)
-    if rate == 0:
-        return Radius(0j, 1.0)
-    right, left = dominant_pair(block, settled, rate, cost), None
-    if right is not None:
-        left = dominant_pair(mirrored, decay_rate(mirrored, n, seed=1)[1], rate, cost, near=right[0])
-    if right is None or left is None:
-        return Radius(complex(rate), 1.0)
-    (value, vector, residual), (mirror_value, covector, mirror_residual) = right, left
-    first_order = (max(residual, mirror_residual) + 100 * EPS) / max(float(np.abs(covector @ vector)), 1e-200)
-    error = 4 * first_order + abs(abs(value) - abs(mirror_value))
-    return Radius(value, float(min(error, 1)), covector, vector)
+def by_arnoldi(block: Deflated, patient: bool = True) -> Radius:
+    """Find the dominant pair from both sides, from unrelated starts. Two runs that disagree void it.
 
-
-def decay_rate(apply: Callable[[Vectors], Vectors], n: int, steps: int = 60, seed: int = 0) -> tuple[float, Vectors]:
-    """The factor by which a random vector shrinks per step in the later steps, and where it has got to."""
-    vector: Vectors = np.random.default_rng(seed).standard_normal(n)
-    logs = []
-    for _ in range(steps):
-        vector = apply(vector)
-        size = np.linalg.norm(vector)
-        if size == 0:
-            return 0.0, vector
-        vector /= size
-        logs.append(np.log(size))
-    return float(np.exp(np.mean(logs[steps // 2 :]))), vector
-
-
-def dominant_pair(
-    apply: Callable[[Vectors], Vectors], start: Vectors, rate: float, cost: int, near: complex | None = None
-) -> tuple[complex, Vectors, float] | None:
-    """(eigenvalue, unit vector, residual) of largest modulus, or None if ARPACK does not converge.
-
-    ARPACK runs on a power of the operator. That spreads out the moduli, where on the operator itself it settles
-    for whichever eigenvalues stand apart, largest or not. A low power is trusted only if it converges at once,
-    to a mode that accounts for `rate`, the observed decay of a random vector.
+    Unless `patient`, it gives up as soon as the problem proves hard or badly conditioned.
     """
-    found = _ritz_pair(apply, start, rate, near, power=11, basis=20, restarts=2)
-    if found is not None and abs(found[0]) >= rate * (1 - 1e-3):
-        return found
-    restarts = int(np.clip(ARNOLDI_WORK / (51 * 28 * (cost + 20_000)), 10, 300))
-    return _ritz_pair(apply, start, rate, near, power=51, basis=28, restarts=restarts)
+    n, cost, (forwards, backwards) = block.matrix.shape[0], block.matrix.nnz, block.powers()
+    found, right_start, left_start = None, random_vector(n, 0), random_vector(n, 1)
+    whole_spectrum = 10 * n**3  # multiplications
+    restarts = affordable_restarts(cost, whole_spectrum) if patient else 0
+    for right_tolerance, left_tolerance, powers in ATTEMPTS:
+        right_run = partial(dominant_vectors, forwards, right_start, right_tolerance, restarts, powers)
+        left_run = partial(dominant_vectors, backwards, left_start, left_tolerance, restarts, powers)
+        if cost < THREADED_ENTRIES or n <= DENSE_POWER_STATES:
+            rights, lefts = right_run(), left_run()
+        else:
+            with ThreadPoolExecutor(1) as pool:
+                running = pool.submit(left_run)
+                rights, lefts = right_run(), running.result()
+        if rights is None or lefts is None:
+            break
+        found = _checked_pair(block, lefts, rights)
+        if found.error <= ACCURATE or (found.error == 1 and not patient):
+            break
+        if found.error < 1:
+            right_start, left_start = ((vectors.real + vectors.imag / 2).sum(axis=1) for vectors in (rights, lefts))
+    return found or Radius(complex(decay_rate(forwards, random_vector(n))[0]), 1.0)
 
 
-def _ritz_pair(
-    apply: Callable[[Vectors], Vectors],
-    start: Vectors,
-    rate: float,
-    near: complex | None,
-    power: int,
-    basis: int,
-    restarts: int,
-) -> tuple[complex, Vectors, float] | None:
-    def powered(vector: Vectors) -> Vectors:
-        for _ in range(power):
-            vector = apply(vector)
-        return vector / max(rate, 1e-5) ** power
-
-    try:
-        operator = LinearOperator((len(start), len(start)), matvec=powered, dtype=float)
-        vectors = eigs(operator, k=2, ncv=basis, v0=start, tol=1e-10, maxiter=restarts)[1]
-    except ArpackError:
-        return None
-    span = scipy.linalg.orth(np.hstack([vectors.real, vectors.imag]), rcond=1e-9)
-    values, mixtures = np.linalg.eig(span.T @ apply(span))
-    rivals = np.flatnonzero(np.abs(values) >= np.abs(values).max() - 1e-9)
-    top = rivals[0 if near is None else np.abs(values[rivals] - near).argmin()]
-    vector = span @ mixtures[:, top]
-    return complex(values[top]), vector, float(np.linalg.norm(apply(vector) - values[top] * vector))
+def _checked_pair(block: Deflated, lefts: Vectors, rights: Vectors) -> Radius:
+    """The eigenvalue that a left and a right vector share. A residual moves it by residual / |leftᵀ right|."""
+    lefts = np.hstack([lefts, lefts.conj()])  # the runs may have found different halves of a complex pair
+    right = rights[:, 0]
+    left = lefts[:, np.abs(right @ lefts).argmax()]
+    image, left_image = block(right), Deflated(block.matrix.T, block.left, block.right)(left)
+    value, left_value = complex(np.vdot(right, image)), complex(np.vdot(left, left_image))
+    residuals = np.linalg.norm(image - value * right), np.linalg.norm(left_image - left_value * left)
+    overlap = complex(left @ right)
+    error, left_error = (4 * (float(residual) + 100 * EPS) / max(abs(overlap), 1e-200) for residual in residuals)
+    disagreement = abs(abs(value) - abs(left_value))
+    if left_error > ROUGHEST_LEFT or disagreement > error + left_error:
+        return Radius(value, min(error + left_error + disagreement, 1.0), left, right)
+    return Radius(complex(left @ image) / overlap, min(error, 1.0), left, right)
 
 
 def _near_one(block: Deflated) -> Radius:
     """For a chain too slow for ARPACK: the radius lies between the eigenvalue nearest to 1, and 1."""
-    if Pattern(block.matrix).iterative or decay_rate(block, len(block.right))[0] < 0.97:
-        return Radius(complex(decay_rate(block, len(block.right), steps=1000)[0]), 1.0)
+    power, start = block.powers()[0], random_vector(len(block.right))
+    if Pattern(block.matrix).iterative or decay_rate(power, start)[0] < 0.97:
+        return Radius(complex(decay_rate(power, start, rounds=100)[0]), 1.0)
     try:
         start = np.random.default_rng(0).random(len(block.right))
         values = eigs(sp.csc_array(block.matrix), k=3, sigma=1 + 1e-9, v0=start, maxiter=50)[0]

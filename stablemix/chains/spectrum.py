@@ -4,6 +4,8 @@ A queue's matrix is so far from normal that rounding moves its eigenvalues in th
 S = diag(eᵘ) M diag(e⁻ᵘ) has the same eigenvalues, and is symmetric for a reversible chain when u = ½ log η.
 """
 
+from collections.abc import Callable
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -11,10 +13,12 @@ import scipy.sparse as sp
 from scipy.sparse.linalg import spsolve
 
 from stablemix.arrays import Floats, Ints, Sparse, row_of_entries, with_data
-from stablemix.chains.long_run import LongRun
-from stablemix.chains.radius import ACCURATE, Deflated, Vectors, decay_rate, dominant_pair, radius
+from stablemix.chains.arnoldi import Vectors, affordable_restarts, dominant_vectors, random_vector
+from stablemix.chains.long_run import COMPILED_STATES, LongRun
+from stablemix.chains.radius import ACCURATE, Deflated, Radius, by_arnoldi, radius
 from stablemix.chains.structure import Blocks, blocks, without_diagonal
 
+CHEAP_LAW_WORK = 200  # multiplications per entry: a small part of what Arnoldi's method takes
 DENSE_SVD_STATES = 500  # singular values alone cost a quarter of what eigenvectors do
 
 
@@ -72,6 +76,11 @@ def _block_mode(block: Sparse, closed: bool, long_run: LongRun | None) -> Mode:
     if block.shape[0] == 1:
         return Mode(0j, 0.0) if closed else Mode(complex(block[0, 0]), 0.0, np.ones(1), np.ones(1))
     long_run = long_run or LongRun(block, blocks(block))
+    if block.shape[0] > COMPILED_STATES and long_run.band_work > CHEAP_LAW_WORK:
+        # The law would cost as much as the eigenvalue, and only a long drift needs it.
+        found = _scaled_mode(block, np.log(long_run.rough_law) / 2, closed, partial(by_arnoldi, patient=False))
+        if found.error <= ACCURATE:
+            return found
     u = long_run.log_masses / 2
     found = _scaled_mode(block, u, closed)
     if found.error <= ACCURATE or long_run.fills_in:
@@ -79,9 +88,9 @@ def _block_mode(block: Sparse, closed: bool, long_run: LongRun | None) -> Mode:
     return min(found, _scaled_mode(block, balancing(block, u), closed), key=lambda mode: mode.error)
 
 
-def _scaled_mode(block: Sparse, u: Floats, closed: bool) -> Mode:
+def _scaled_mode(block: Sparse, u: Floats, closed: bool, solver: Callable[[Deflated], Radius] = radius) -> Mode:
     operator = _deflated(block, u, closed)
-    eigenvalue, error, left, right = radius(operator)
+    eigenvalue, error, left, right = solver(operator)
     if left is None or right is None or eigenvalue == 1:
         return Mode(eigenvalue, error)
     right = right + operator.right * (operator.left @ right) / (eigenvalue - 1)  # undoes the deflation
@@ -99,6 +108,9 @@ def _deflated(block: Sparse, u: Floats, closed: bool) -> Deflated:
 
 
 def scaled(matrix: Sparse, u: Floats) -> Sparse:
+    if np.ptp(u) < 300:  # the factors themselves are within range
+        factors = np.exp(u - u.max())
+        return with_data(matrix, matrix.data * (np.repeat(factors, np.diff(matrix.indptr)) / factors[matrix.indices]))
     return with_data(matrix, np.exp(np.log(matrix.data) + u[row_of_entries(matrix)] - u[matrix.indices]))
 
 
@@ -130,18 +142,26 @@ def second_singular_value(matrix: Sparse, log_masses: Floats) -> float:
 
 def spectral_norm(operator: Deflated) -> float:
     """‖S − right·leftᵀ‖₂. If ARPACK cannot separate the top singular values, the upper bound √(‖S‖₁‖S‖∞) + 1."""
-    n, mirrored = operator.matrix.shape[0], operator.transposed()
+    n = operator.matrix.shape[0]
     if n <= DENSE_SVD_STATES:
         return float(np.linalg.norm(operator.dense(), 2))
+    forwards, backwards = operator.powers()
 
-    def gram(vectors: Vectors) -> Vectors:
-        return mirrored(operator(vectors))
+    def gram(vector: Floats, steps: int) -> Floats:
+        for _ in range(steps):
+            vector = backwards(forwards(vector, 1), 1)
+        return vector
 
-    rate, start = decay_rate(gram, n)
-    found = dominant_pair(gram, start, rate, 2 * operator.matrix.nnz) if rate else (0j, start, 0.0)
+    one_step = np.linalg.norm(forwards(random_vector(n), 1))
+    if one_step < 1e-10:  # the operator is 0 but for rounding, and its powers underflow
+        return float(one_step)
+    found = dominant_vectors(gram, random_vector(n), 1e-10, affordable_restarts(2 * operator.matrix.nnz))
     if found is None:
         return float(np.sqrt(sp.linalg.norm(operator.matrix, 1) * sp.linalg.norm(operator.matrix, np.inf)) + 1)
-    return float(np.sqrt(abs(found[0]) + found[2]))
+    vector = found[:, 0]
+    image = operator.transposed()(operator(vector))
+    value = np.vdot(vector, image)
+    return float(np.sqrt(abs(value) + np.linalg.norm(image - value * vector)))
 
 
 def eigenvalues(matrix: Sparse) -> Vectors:

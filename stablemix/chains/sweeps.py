@@ -11,7 +11,7 @@ from numba import njit
 
 from stablemix.arrays import Floats, Ints, Sparse, with_data
 from stablemix.chains.linear import Pinned
-from stablemix.chains.structure import Blocks
+from stablemix.chains.structure import Blocks, unsigned
 
 TOLERANCE = 1e-13
 NEGLIGIBLE = 1e-290  # smaller numbers are about to lose their digits
@@ -43,11 +43,6 @@ class Sweeps:
                 per_jump = b[self.order] / self.diagonal
                 y[self.order] = _totals(*self.jumps, self.starts, per_jump, self.most_sweeps)
         return y
-
-
-def unsigned(matrix: Sparse) -> tuple[Ints, Ints, Floats]:
-    """CSR arrays for a kernel. Unsigned indices spare it a test for negative ones at every access."""
-    return matrix.indptr.astype(np.uint32), matrix.indices.astype(np.uint32), matrix.data
 
 
 def sweep_order(chain: Sparse, found: Blocks) -> tuple[Ints, Ints]:

@@ -9,8 +9,8 @@ import numpy as np
 from numba import njit
 
 from stablemix.arrays import Floats, Ints, Sparse
-from stablemix.chains.structure import Blocks
-from stablemix.chains.sweeps import sweep_order, unsigned
+from stablemix.chains.structure import Blocks, unsigned
+from stablemix.chains.sweeps import sweep_order
 
 MOST_SWEEPS = 30  # of one block: about the cost of evaluating a policy
 
