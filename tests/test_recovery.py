@@ -98,6 +98,7 @@ def test_limits_bind_after_the_hand_over(blackout):
     assert schedule.peaks == [pytest.approx(loads.max(), abs=1e-12)]
     assert schedule.floors == [pytest.approx(loads.min(), abs=1e-12)]
     assert loads.max() <= 0.45
+    assert str(schedule).startswith("The optimal policy takes over after 14 steps")
 
 
 def test_a_peak_a_thousand_steps_after_the_hand_over_is_prevented():
@@ -128,7 +129,8 @@ def test_a_periodic_optimum_keeps_a_limit_for_ever():
     """A third may pass state 0 together, so a third of the units wait once, and a third twice."""
     schedule = recover(ring(5), 1, steps=3, epsilon=1, limits=Limit(states=[0], at_most=1 / 3))
     assert schedule.cost == pytest.approx(1, rel=0.003)
-    assert schedule.response(500, [1, 0, 0, 0, 0]).max() <= 1 / 3 + 1e-12
+    assert schedule.response(500, [1, 0, 0, 0, 0]).max() == pytest.approx(schedule.peaks[0], abs=1e-12)
+    assert schedule.peaks[0] <= 1 / 3 + 1e-12
 
 
 def test_kinds_of_units_with_different_gains_settle_each_in_its_own_class():
@@ -230,6 +232,13 @@ def test_a_floor_that_the_first_step_breaks_is_told_the_highest():
 def test_a_limit_that_the_settled_fleet_breaks_names_the_way_on():
     with pytest.raises(PlanningError, match=r"settled fleet has limit 1 at 0\.25, .* pass then="):
         recover(ring(4), 0, limits=Limit(states=[0], at_most=0.2))
+
+
+def test_a_limit_at_the_settled_fleets_own_mean_is_told_to_leave_room():
+    mdp = MDP([[[0.1, 0.9], [0.9, 0.1]]], np.ones((2, 1)), layout="ass")
+    with pytest.raises(PlanningError, match="leaves no room") as error:
+        recover(mdp, {0: 0.4, 1: 0.6}, steps=20, limits=Limit(states=[0], at_most=0.5))
+    assert figure("lowest peak of limit 1 that can be had is", error) == pytest.approx(0.58, abs=0.002)
 
 
 def test_a_fleet_that_no_action_can_spread_is_refused():

@@ -2,6 +2,7 @@
 
 import csv
 import json
+import pickle
 
 import gymnasium as gym
 import matplotlib.pyplot as plt
@@ -136,7 +137,7 @@ def test_a_saved_schedule_has_the_same_figures_and_draws(schedule, tmp_path):
     loaded = Schedule.load(tmp_path / "schedule.npz", seed=1)
     schedule.set_random_seed(1)
     assert np.array_equal(loaded.policies, schedule.policies)
-    assert str(loaded) == str(schedule)
+    assert str(loaded) == str(pickle.loads(pickle.dumps(schedule))) == str(schedule)
     assert loaded.lower_bound == pytest.approx(schedule.lower_bound)
     assert np.array_equal(*(each.predict(np.arange(36).repeat(20))[0] for each in (loaded, schedule)))
 

@@ -7,6 +7,7 @@ from itertools import chain, islice
 import numpy as np
 
 from stablemix.arrays import Floats
+from stablemix.chains import AtLeast
 from stablemix.chains.mixing import distances, evolve
 from stablemix.planning.recovery.hand_over import by_state, highest_ever, target_law
 from stablemix.planning.recovery.problem import Problem, Side
@@ -58,7 +59,10 @@ class Course:
     @cached_property
     def settling_time(self) -> int | float:
         """The first step, from the hand-over on, at which the fleet is within epsilon of the target."""
-        return self.steps + self.problem.then.chain.mixing_time(self.problem.epsilon, self._last)
+        if self.problem.epsilon == 1:
+            return self.steps
+        later = self.problem.then.chain.mixing_time(self.problem.epsilon, self._last)
+        return AtLeast(self.steps + later) if isinstance(later, AtLeast) else self.steps + later
 
 
 def usual_course(problem: Problem) -> Course:

@@ -3,6 +3,7 @@
 All of it is on the model's analysed states. M is the policy's chain, and f a quantity's mean in each state.
 """
 
+from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
 import numpy as np
@@ -12,7 +13,7 @@ from stablemix.chains.mixing import evolve
 from stablemix.evaluation import Evaluation
 
 ROUNDING = 1e-12  # of a quantity's range: what sums over many states and steps can be off by
-REPEATED = 1e-15  # of a quantity's range: two vectors this close are one and the same in floating point
+REPEATED = 1e-15  # of their size: two vectors this close are one and the same in floating point
 SAME_GAIN = 1e-9  # of the range of the gains
 MOST_STEPS_AHEAD = 20_000  # about a second's work on a large model
 MOST_FORECAST_ENTRIES = 2_000_000  # the solver multiplies by the forecasts twice in each of its passes
@@ -71,25 +72,32 @@ def forecasts(then: Evaluation, start: Floats, steps: int, table: Floats, bound:
     the earlier Mʲf are conditions. Under a periodic chain the span may stay large, but then the Mʲf repeat. If neither
     happens within the work allowed, the radius is cut to what makes the right side hold.
     """
-    forecast, target = by_state(then, table), target_law(then, start, steps)
-    size = np.ptp(forecast)
+    means, target = by_state(then, table), target_law(then, start, steps)
+    size = np.ptp(means)
     room = max(bound - steady_peak(then, start, table), 0.0) + ROUNDING * size
     rows: list[Floats] = []
-    remembered = np.full(len(forecast), np.inf)
     radius = epsilon
-    for ahead in range(MOST_STEPS_AHEAD + 1):
+    for ahead, forecast in enumerate(_until_repeated(evolve(then.chain.matrix, means), np.abs(means).max())):
         span = np.ptp(forecast)
-        if epsilon * span <= room or np.abs(forecast - remembered).max() <= REPEATED * size:
+        if epsilon * span <= room:
             break
         if ahead == MOST_STEPS_AHEAD or len(rows) * len(forecast) >= MOST_FORECAST_ENTRIES:
             radius = room / span
             break
         if highest_nearby(forecast, target, epsilon) > bound:
             rows.append(forecast)
-        if ahead.bit_count() <= 1:  # Brent's way to find a cycle of any length: remember each power of two
-            remembered = forecast
-        forecast = then.chain.matrix @ forecast
     return Forecasts(np.reshape(rows, (len(rows), len(target))), radius)
+
+
+def _until_repeated(vectors: Iterable[Floats], size: float) -> Iterator[Floats]:
+    """Iterates of a chain, up to one that repeats an earlier one. As in Brent's method, each 2ᵏ-th is remembered."""
+    remembered = None
+    for count, vector in enumerate(vectors, 1):
+        if remembered is not None and np.abs(vector - remembered).max() <= REPEATED * size:
+            return
+        yield vector
+        if count.bit_count() == 1:
+            remembered = vector
 
 
 def highest_nearby(values: Floats, law: Floats, radius: float) -> float:
@@ -102,12 +110,14 @@ def highest_nearby(values: Floats, law: Floats, radius: float) -> float:
 def highest_ever(then: Evaluation, law: Floats, table: Floats, so_far: float = -np.inf) -> float:
     """The highest mean of a table at any step of following the policy from `law`, or `so_far` if that is higher.
 
-    The walk ends when steady peak + TV · span(f) shows that nothing higher can follow, or after `MOST_STEPS_AHEAD`.
+    The walk ends when steady peak + TV · span(f) shows that nothing higher can follow, when the laws repeat, or else
+    after `MOST_STEPS_AHEAD`.
     """
     means, steady = by_state(then, table), steady_peak(then, law, table)
     highest, span = max(so_far, steady), np.ptp(means)
     deviations = evolve(then.chain.forward, law - target_law(then, law, 0))
-    for _, now, deviation in zip(range(MOST_STEPS_AHEAD), evolve(then.chain.forward, law), deviations, strict=False):
+    laws = _until_repeated(evolve(then.chain.forward, law), 1.0)
+    for _, now, deviation in zip(range(MOST_STEPS_AHEAD), laws, deviations, strict=False):
         highest = max(highest, float(now @ means))
         if steady + span * np.abs(deviation).sum() / 2 <= highest + ROUNDING * span:
             break

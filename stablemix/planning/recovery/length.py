@@ -15,9 +15,10 @@ from stablemix.planning.recovery.course import Course
 from stablemix.planning.recovery.hand_over import ROUNDING, target_law
 from stablemix.planning.recovery.problem import Problem
 from stablemix.planning.recovery.program import Program, most_steps
-from stablemix.planning.recovery.solver import NEGLIGIBLE, Solver
+from stablemix.planning.recovery.solver import Solver
 
 ALLOWANCE = 0.1  # of the gain's size: what a step of a schedule may cost by default, beyond what the limits force
+LEAST_GAIN = 0.01  # of the settled fleet's mean |reward|: a gain below this is gains and losses that cancel
 PASSES_PER_QUESTION = 2500  # a length that is still undecided then is so near the edge that the next will do as well
 FIRST_HORIZON = 16
 LEVELLED_OFF = 0.01  # the forced cost is taken as final when doubling the horizon adds less than this share
@@ -45,6 +46,9 @@ def ever_shorter(
         solver, reached = attempt(steps)
         if reached:
             break
+        undecided = solver.policies is None and solver.passes >= PASSES_PER_QUESTION
+        if undecided and problem.sides_without_room:  # more steps make no room
+            return
         if steps >= most or (solver.bound == math.inf and breaks_limits(solver.program, deadline)):
             return
         too_few, steps = steps, min(max(2 * steps, 1), most)
@@ -106,8 +110,8 @@ def first_within_reach(problem: Problem) -> int | None:
 
 
 def allowance_per_step(problem: Problem) -> float:
-    """A share of the gain's size. Where the gain is 0, the size of the settled fleet's rewards stands in for it."""
+    """A share of the gain's size, with a floor for a gain near 0, which would allow nothing."""
     then = problem.then
     gain = abs(float(problem.start @ then.gain_by_state))
     turnover = float(then.limit(problem.start) @ (then.policy * np.abs(then.mdp.r)).sum(axis=1))
-    return ALLOWANCE * (gain if gain > NEGLIGIBLE * turnover else turnover)
+    return ALLOWANCE * max(gain, LEAST_GAIN * turnover)

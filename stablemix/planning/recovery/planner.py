@@ -145,7 +145,7 @@ class _Search:
         if self.solver is not None:
             self.solver.minimise()
         elif not self.findings:
-            self._refuse("No schedule of any length was found that meets the request at the cost allowed.")
+            self._refuse("No schedule was found that meets the request, of any length.")
 
     def _affordable(self, fewest: int) -> Iterable[Solver]:
         """Ever shorter schedules that do not cost too much."""

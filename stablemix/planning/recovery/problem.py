@@ -17,6 +17,7 @@ from stablemix.planning.plan import optimal_plan
 from stablemix.planning.recovery.hand_over import ROUNDING, SAME_GAIN, regrets, steady_peak
 
 SMALLEST_EPSILON = 1e-9  # smaller distances drown in the rounding of the laws
+NO_ROOM = 1e-6  # of a bound's height: about how near a plan comes to a limit that binds it
 
 
 class Side(NamedTuple):
@@ -77,6 +78,17 @@ class Problem:
     def unsettled_sides(self) -> list[Side]:
         """Those that even the settled fleet breaks."""
         return [side for side in self.sides if not self.within(side, self.steady_peak(side))]
+
+    @property
+    def sides_without_room(self) -> list[Side]:
+        """Those whose bound is the settled fleet's own mean, so that the least ripple after the hand-over breaks it."""
+        mask = self.then.mdp.mask
+        return [
+            side
+            for side in self.sides
+            if abs(side.bound - self.steady_peak(side)) < NO_ROOM * (side.bound - side.table[mask].min())
+            and side.bound < side.table[mask].max()
+        ]
 
     def without_limits(self) -> "Problem":
         return replace(self, sides=())

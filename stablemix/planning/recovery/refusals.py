@@ -22,7 +22,12 @@ def ways_on(problem: Problem, steps: int | None, deadline: Deadline) -> Iterator
     for side in problem.unsettled_sides:
         yield (
             f"Even the settled fleet has {side.name} at {side.sign * problem.steady_peak(side):.6g}, so no schedule "
-            f"keeps it {_asked(side)}. For that, pass then= a plan that was made under the limit."
+            f"keeps it {_asked(side)}. For that, pass then= a plan that was made under a somewhat tighter limit."
+        )
+    for side in problem.sides_without_room:
+        yield (
+            f"The settled fleet has {side.name} at its very limit, which leaves no room for the least ripple. "
+            "Loosen the limit a little, or pass then= a plan that was made under a tighter one."
         )
     fewest = None
     if not problem.unsettled_sides:

@@ -75,6 +75,8 @@ def _answer(summary: Summary) -> str:
     price = f"at an extra cost of {course.cost:.4g} a unit"
     if course.cost < 0:
         price = f"and a unit earns {-course.cost:.4g} more than under the {summary.usual_name} alone"
+    if course.problem.epsilon == 1:
+        return f"The {summary.usual_name} takes over after {counted(course.steps)}, {price}.{limits}"
     return f"The fleet is back {within} after {counted(course.steps)}, {price}.{limits}"
 
 

@@ -217,8 +217,15 @@ class Schedule:
         Args:
             path: The file, which is replaced in one step.
         """
+        storage.save(path, self._saved())
+
+    def _saved(self) -> storage.Saved:
         options = (self.epsilon, self.limits, self._prices, self.status, self._then_is_optimal)
-        storage.save(path, storage.Saved(self.then, self.start, self._course.policies, *options))
+        return storage.Saved(Evaluation(self.mdp, self.then.policy), self.start, self._course.policies, *options)
+
+    def __reduce__(self) -> tuple[object, ...]:
+        """Copies and other processes get the tables, and not the factorisations behind the figures."""
+        return type(self), tuple(self._saved())
 
     @classmethod
     def load(cls, path: FilePath, seed: int | None = None) -> Schedule:
