@@ -37,6 +37,10 @@ class ContinuousThermostat(gym.Env[Floats, int]):
         price: Of a kWh of electricity.
         discomfort: The cost of an hour at 1 °C outside the band.
         switch_cost: The wear of one switch, on or off.
+        render_mode: None, "ansi" or "rgb_array".
+
+    Raises:
+        ModelError: If a parameter is out of range.
     """
 
     metadata = {"render_modes": list(RENDER_MODES), "render_fps": 4}  # noqa: RUF012

@@ -36,7 +36,18 @@ def effective_pairs(mdp: MDP) -> Ints:
 
 
 def effective_policy(mdp: MDP, policy: ArrayLike) -> Floats:
-    """The policy that is in fact followed when `policy`, which may ignore the mask, acts in `TabularEnv(mdp)`."""
+    """The policy that is in fact followed when `policy`, which may ignore the mask, acts in `TabularEnv(mdp)`.
+
+    Args:
+        mdp: The model.
+        policy: An (S, A) table of probabilities.
+
+    Returns:
+        The table with each unavailable action's probability moved to its state's first available action.
+
+    Raises:
+        ModelError: If the table has another shape, or its rows are not distributions.
+    """
     table = as_floats(policy, "The policy")
     if table.shape != mdp.mask.shape:
         raise ModelError(f"The policy must have shape (S, A) = {mdp.mask.shape}, but has {table.shape}.")
@@ -111,7 +122,20 @@ class TabularEnv(ExposedModel, gym.Env[int, int]):
     """A continuing task that samples exactly `mdp`. It never terminates; truncation is `TimeLimit`'s job.
 
     Observations and actions are positions in `mdp.states` and `mdp.actions`, and the reward is `r[s, a]`. An
-    unavailable action acts as the state's first available one. `draw` turns a state's label into the text render.
+    unavailable action acts as the state's first available one.
+
+    Args:
+        mdp: The model.
+        render_mode: None, "ansi" or "rgb_array".
+        draw: Turns a state's label into the text render.
+
+    Raises:
+        ModelError: If `mdp` is no `MDP`, or there is no such render mode.
+
+    Example:
+        >>> env = TabularEnv(MDP([[0, 1], [1, 0]], [3, 5]))
+        >>> env.reset(options={"state": 1})[0], env.step(0)[:2]
+        (1, (0, 5.0))
     """
 
     metadata = {"render_modes": list(RENDER_MODES), "render_fps": 4}  # noqa: RUF012
@@ -162,8 +186,16 @@ class TabularEnv(ExposedModel, gym.Env[int, int]):
 class TabularVectorEnv(ExposedModel, VectorEnv):
     """`num_envs` independent copies of `TabularEnv(mdp)`.
 
-    After `max_episode_steps` (None or -1: never) all are truncated, and the next step resets them, as is
-    Gymnasium's default.
+    Args:
+        mdp: The model.
+        num_envs: How many copies.
+        max_episode_steps: After this many, all are truncated, and the next step resets them, as is Gymnasium's
+            default. None or -1 means never.
+        render_mode: As for `TabularEnv`.
+        draw: As for `TabularEnv`.
+
+    Raises:
+        ModelError: If `mdp` is no `MDP`, or a count is not a positive whole number.
     """
 
     metadata = TabularEnv.metadata | {"autoreset_mode": AutoresetMode.NEXT_STEP}
@@ -232,6 +264,16 @@ class TabularVectorEnv(ExposedModel, VectorEnv):
         """Follow a policy table, and yield the observations after each step. These steps bypass the time limit.
 
         One draw from the policy's chain stands for the action and its outcome, so this is faster than `step`.
+
+        Args:
+            policy: An (S, A) table, or one action for each state.
+            steps: How many to take.
+
+        Yields:
+            Each copy's observation.
+
+        Raises:
+            ModelError: If the policy does not fit the model.
         """
         moves = AliasSampler(self.mdp.chain(self.mdp.as_policy(policy)))
         for _ in range(steps):

@@ -103,9 +103,17 @@ def measure_decay(
 ) -> Decay:
     """The decay towards `reference`, from one histogram for each step from t = 0.
 
-    A histogram is S counts, or (G, S) counts for G independent groups of rollouts of about equal size, the same
-    groups at every step. Only groups give a `rate_interval`. Where totals differ between steps, the floor and the
-    band are those of the smallest. `reference_error` is how far a reference that was itself measured may be off.
+    Args:
+        histograms: Each is S counts, or (G, S) counts for G independent groups of rollouts of about equal size, the
+            same groups at every step. Only groups give a `rate_interval`.
+        reference: The steady state, as S probabilities.
+        reference_error: How far a reference that was itself measured may be off, in total variation.
+
+    Returns:
+        The decay. Where totals differ between steps, its floor and its band are those of the smallest.
+
+    Raises:
+        ModelError: If there is no histogram, or one does not hold S integer counts.
     """
     law = as_law(reference, len(reference), "reference")
     totals, distances, left_out = [], [], []
