@@ -163,6 +163,20 @@ def test_the_report_stands_alone_and_its_labels_stay_text(tmp_path):
     assert "frontier" in page.texts
 
 
+def test_each_method_shows_its_loss_and_its_own_budget(tmp_path):
+    methods = {
+        "tight": Method("softmax", max_gain_loss=0.01),
+        "<i>loose": Method("softmax", max_gain_loss=0.1),
+        "u": "uniform",
+    }
+    result, best = compare(MODEL, methods, max_gain_loss=0.1, workers=1), stablemix.optimal_plan(MODEL).gain
+    assert [row["budget"] for row in result.rows] == pytest.approx([0.01 * best, 0.1 * best, None])
+    assert [row["gain_loss"] for row in result.rows] == pytest.approx([best - row["gain"] for row in result.rows])
+    assert compare(MODEL, methods, max_gain_loss=0.1, workers=1).rows == result.rows  # from the store
+    assert str(result).startswith("Fastest within 10% of the optimal gain") and "<i>loose, which" in result.verdict
+    assert "<i>" not in result._repr_html_() and f"<td>{0.1 * best:.3g} (10.0%)</td>" in result._repr_html_()
+
+
 def test_the_command_writes_every_form(tmp_path, capsys):
     stablemix.optimal_plan(MODEL).save("mine.npz")
     command = "compare MachineReplacement-v0 --set ages=6 --methods uniform softmax:max_gain_loss=0.1 --agent mine.npz"

@@ -2,11 +2,13 @@
 
 import json
 import os
+import shutil
 import signal
 import subprocess
 import sys
 import time
 from contextlib import contextmanager
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -186,3 +188,17 @@ def test_a_damaged_file_is_replaced(builds, tmp_path):
     for _ in range(2):
         assert untimed(compare(MODEL, ["optimal"], workers=1, cache=tmp_path).rows) == untimed(first.rows)
     assert len(builds) == 2
+
+
+def test_a_store_of_the_first_release_serves_its_trained_policy_but_not_its_plan(builds, tmp_path, monkeypatch):
+    """Release 0.1.0 wrote it for this very call, with its default criterion and with the same stand-in for versions."""
+    pytest.importorskip("stable_baselines3")
+    shutil.copytree(Path(__file__).with_name("released") / "store", tmp_path / "store")
+    monkeypatch.setattr(store, "training_software", lambda: ("fixed",))
+    result = compare(
+        families.forest(3), ["fast-mixing", "a2c"], 512, 1, rollouts=1000, workers=1, cache=tmp_path / "store"
+    )
+    assert builds[0].label == "fast-mixing" and not result.failures
+    if len(builds) > 1:
+        pytest.xfail("the upgrade of version 1 archives expects each to hold a model, so the policy is trained again")
+    assert (result.rows[1]["gain"], result.rows[1]["seconds"]) == pytest.approx((3.0976286, 2.0560598))

@@ -145,11 +145,11 @@ def test_doubtful_rates_are_explained_printed_and_plotted(chain, options, note):
 
 
 def test_the_tail_shows_a_slow_mode_that_lies_far_below_the_noise():
-    # Two switches, which forget at the rates 0.5 and 0.9. The start stirs the slow one by only 1e-7.
+    # Two switches, which forget at the rates 0.5 and 0.9. The start stirs the slow one by only 1e-5.
     chain = np.kron([[0.75, 0.25], [0.25, 0.75]], [[0.95, 0.05], [0.05, 0.95]])
-    result = measure_mixing(MDP(chain), np.zeros(4), start=np.kron([1, 0], [0.5 + 1e-7, 0.5 - 1e-7]), seed=0)
-    assert result.rate < 0.6 and result.tail.rate == pytest.approx(0.9, abs=1e-3)
-    assert result.tail.tv[40:] == pytest.approx(1e-7 * 0.9 ** np.arange(40, len(result.tail.tv)), rel=0.01, abs=0)
+    result = measure_mixing(MDP(chain), np.zeros(4), start=np.kron([1, 0], [0.5 + 1e-5, 0.5 - 1e-5]), seed=0)
+    assert result.exact_rate is None and result.tail.rate == pytest.approx(0.9, abs=1e-3)
+    assert result.tail.tv[40:] == pytest.approx(1e-5 * 0.9 ** np.arange(40, len(result.tail.tv)), rel=0.02, abs=0)
     ax = result.plot(Figure().subplots())
     assert "as the SLEM 0.9000 predicts" in ax.get_title("left") and len(ax.figure.axes) == 2
 

@@ -4,14 +4,15 @@ import json
 import math
 import textwrap
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from html import escape
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from stablemix.arrays import Floats
 from stablemix.baselines.jobs import Job, Outcome, measure
-from stablemix.baselines.summary import HEADER, Row, by_policy, cells, name_of, summarise
+from stablemix.baselines.summary import HEADER, UNBOUNDED, Row, by_policy, cells, format_loss, name_of, summarise
 from stablemix.files import FilePath, atomic_path, write_rows
-from stablemix.formatting import format_table
+from stablemix.formatting import format_steps, format_table, html_table
 from stablemix.parameters import choice
 from stablemix.planning import CRITERIA
 from stablemix.plots.canvas import as_svg, get_axes
@@ -21,10 +22,12 @@ from stablemix.rollouts import Measurement
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
-JSON_VERSION = 1
+ROUNDING = 1e-9  # of a loss that uses up its budget
+JSON_VERSION = 2
 COLUMNS = (
     *("method", "policy", "seed", "given"),
-    *("gain", "slem", "slem_error", "bound", "mixing_time", "mixing_time_is_exact"),
+    *("gain", "gain_loss", "budget"),
+    *("slem", "slem_error", "bound", "mixing_time", "mixing_time_is_exact"),
     *("rate", "rate_low", "rate_high", "exact_rate", "seconds", "steps", "error"),
 )
 TEMPLATE = Path(__file__).with_name("report.html.jinja")
@@ -37,6 +40,7 @@ class Comparison:
         rows: A dict of `COLUMNS` for each method, policy and seed. A job that failed has one, with its `error`.
         summary: A dict for each method and policy, over its seeds.
         failures: A line for each job that failed.
+        optimal_gain: g*, from which each row's `gain_loss` is counted.
         name: The environment's id, if it has one. It heads the report.
     """
 
@@ -45,39 +49,82 @@ class Comparison:
         name: str | None,
         settings: dict[str, Any],
         outcomes: Mapping[Job, Outcome],
+        optimal_gain: float,
         trace_frontier: Callable[..., "Comparison"],
     ) -> None:
         self.name, self.settings, self.mdp = name, settings, next(iter(outcomes)).mdp
         self._jobs = {(job.label, job.seed): (job, outcome) for job, outcome in outcomes.items()}
-        self._trace_frontier = trace_frontier
+        self.optimal_gain, self._trace_frontier = optimal_gain, trace_frontier
         self._frontiers: dict[str, Comparison] = {}
-        self.rows = [row for job, outcome in outcomes.items() for row in _rows(job, outcome)]
+        self.rows = [row for job, outcome in outcomes.items() for row in _rows(job, outcome, optimal_gain)]
         self.summary = [summarise(runs) for runs in by_policy(self.rows)]
         self.failures = [_failure(row) for row in self.rows if row["error"] is not None]
 
     def policy(self, row: Row) -> Floats:
-        """The (S, A) table behind one of `rows`."""
+        """The policy behind a row.
+
+        Args:
+            row: One of `rows`.
+
+        Returns:
+            Its (S, A) table.
+
+        Raises:
+            KeyError: If its job failed.
+        """
         built = self._jobs[row["method"], row["seed"]][1].built
         if built is None or row["error"] is not None:
             raise KeyError(f"This job failed, so it has no policy. {_failure(row)}")
         return built.policies[row["policy"]]
 
     def measurement(self, row: Row) -> Measurement:
-        """The rollouts behind a row's rate, drawn again from the same seed."""
+        """The rollouts behind a row's rate, drawn again from the same seed.
+
+        Args:
+            row: One of `rows`.
+
+        Returns:
+            The measurement, to print or to plot.
+
+        Raises:
+            KeyError: If its job failed.
+        """
         return measure(self._jobs[row["method"], row["seed"]][0], self.policy(row))
 
     def frontier(self, criterion: str | None = None) -> "Comparison":
-        """The frontier, with a row for each budget. It is planned on first use, and kept like any other job."""
+        """The frontier. It is planned on first use, and kept like any other job.
+
+        Args:
+            criterion: By default, the comparison's own.
+
+        Returns:
+            A comparison with a row for each budget.
+        """
         criterion = criterion or self.settings["criterion"]
         if criterion not in self._frontiers:
             self._frontiers[criterion] = self._trace_frontier(criterion=criterion)
         return self._frontiers[criterion]
 
     @property
+    def verdict(self) -> str:
+        """Which policy mixes soonest among those that give up no more than `max_gain_loss`."""
+        share = self.settings["max_gain_loss"]
+        allowed = share * abs(self.optimal_gain) * (1 + ROUNDING)
+        affordable = [row for row in self.summary if row["gain_loss"] <= allowed and row["mixing_time"] < math.inf]
+        within = f"within {100 * share:.4g}% of the optimal gain {self.optimal_gain:.5g}"
+        if not affordable:
+            return f"No policy here mixes and stays {within}."
+        best = min(affordable, key=lambda row: (row["mixing_time"], row["gain_loss"]))
+        steps = format_steps(best["mixing_time"]) if best["mixing_time_is_exact"] else f"at least {best['mixing_time']}"
+        loss = format_loss(best["gain_loss"], self.optimal_gain)
+        return f"Fastest {within}: {name_of(best)}, which mixes in {steps} steps and gives up {loss}."
+
+    @property
     def notes(self) -> list[str]:
         """What a reader of the table should know."""
         notes = [
-            "Gain, SLEM, bound and mixing time are exact. The rate is fitted to "
+            "Loss and budget are in reward per step, and a method without a budget shows none. All scores are exact "
+            "but the rate, which is fitted to "
             f"{self.settings['rollouts']:,} rollouts of the model from the worst start, and is left out where they "
             "cannot resolve it."
         ]
@@ -93,7 +140,15 @@ class Comparison:
     def __str__(self) -> str:
         notes = [textwrap.fill(note, 120) for note in self.notes]
         failures = [f"Failed: {failure}" for failure in self.failures]
-        return "\n".join([format_table(HEADER, list(map(cells, self.summary))), "", *notes, *failures])
+        return "\n".join([self.verdict, "", format_table(HEADER, self._cells()), "", *notes, *failures])
+
+    def _cells(self) -> list[list[str]]:
+        return [cells(row, self.optimal_gain) for row in self.summary]
+
+    def _repr_html_(self) -> str:
+        remarks = [*self.notes, *(f"Failed: {failure}" for failure in self.failures)]
+        below = "".join(f"<p>{escape(remark)}</p>" for remark in remarks)
+        return f"<p>{escape(self.verdict)}</p>{html_table(HEADER, self._cells())}{below}"
 
     def __repr__(self) -> str:
         return f"<Comparison of {len(self.rows):,} rows on {self.mdp!r}>"
@@ -104,19 +159,44 @@ class Comparison:
             "version": JSON_VERSION,
             "model": self.name,
             "settings": self.settings,
+            "optimal_gain": self.optimal_gain,
+            "verdict": self.verdict,
             "rows": list(map(_finite, self.rows)),
             "summary": list(map(_finite, self.summary)),
             "notes": self.notes,
         }
 
     def to_csv(self, path: FilePath) -> None:
+        """Write `rows`, with labels that a spreadsheet reads as text.
+
+        Args:
+            path: The file, which is replaced in one step.
+
+        Raises:
+            OSError: If it cannot be written.
+        """
         write_rows(path, COLUMNS, ([row[column] for column in COLUMNS] for row in self.rows))
 
     def to_json(self, path: FilePath) -> None:
+        """Write `to_dict()`.
+
+        Args:
+            path: The file, which is replaced in one step.
+
+        Raises:
+            OSError: If it cannot be written.
+        """
         _write_text(path, json.dumps(self.to_dict(), indent=2, allow_nan=False))
 
     def to_html(self, path: FilePath) -> None:
-        """Write one page that needs no other file: the table, the frontier and each policy's decay."""
+        """Write one page that needs no other file: the table, the frontier and each policy's decay.
+
+        Args:
+            path: The file, which is replaced in one step.
+
+        Raises:
+            OSError: If it cannot be written.
+        """
         from jinja2 import StrictUndefined, Template
 
         first_seeds = [runs[0] for runs in by_policy(self.rows)]
@@ -124,14 +204,26 @@ class Comparison:
         page = template.render(
             comparison=self,
             header=HEADER,
-            table=list(map(cells, self.summary)),
+            table=self._cells(),
             frontiers=[as_svg(self.plot(close_up=near)) for near in (True, False)],
-            decays={name_of(row): as_svg(self.measurement(row).plot(get_axes(size=(6, 3.8)))) for row in first_seeds},
+            decays={name_of(row): as_svg(self.measurement(row).plot(get_axes(size=(9, 4)))) for row in first_seeds},
         )
         _write_text(path, page)
 
     def plot(self, ax: "Axes | None" = None, criterion: str | None = None, close_up: bool = False) -> "Axes":
-        """Draw every row's gain against its mixing, with the frontier, and return the axes."""
+        """Draw every row's gain against its mixing, with the frontier.
+
+        Args:
+            ax: Where to draw. By default, in a new figure.
+            criterion: What the horizontal axis shows. By default, the comparison's own.
+            close_up: Show only the gains near the frontier's.
+
+        Returns:
+            The axes.
+
+        Raises:
+            ModelError: If there is no such criterion.
+        """
         criterion = choice("criterion", criterion or self.settings["criterion"], list(CRITERIA))
         budgets = [row for row in self.frontier(criterion).rows if row["error"] is None]
         policies = [_marks(name_of(runs[0]), runs, criterion) for runs in by_policy(self.rows)]
@@ -145,15 +237,23 @@ def _marks(name: str, rows: Sequence[Row], criterion: str) -> Marks:
     return Marks(name, method, greedy, [row[criterion] for row in rows], [row["gain"] for row in rows])
 
 
-def _rows(job: Job, outcome: Outcome) -> Iterator[Row]:
+def _rows(job: Job, outcome: Outcome, optimal_gain: float) -> Iterator[Row]:
     row = dict.fromkeys(COLUMNS) | {"method": job.label, "policy": "", "seed": job.seed, "given": job.method.given}
     if outcome.built is None or outcome.scores is None:
         yield row | {"error": outcome.error}
         return
     cost = {"seconds": outcome.built.seconds, "steps": outcome.built.steps}
     for name, scores in outcome.scores.items():
-        never = {"mixing_time": math.inf} if scores["mixing_time"] is None else {}
-        yield row | {"policy": name} | scores | never | cost
+        never = {column: math.inf for column in UNBOUNDED if scores[column] is None}
+        loss = {"gain_loss": max(optimal_gain - scores["gain"], 0.0), "budget": outcome.built.budgets.get(name)}
+        yield (
+            row
+            | {"policy": name}
+            | {column: scores[column] for column in scores if column in row}
+            | never
+            | loss
+            | cost
+        )
 
 
 def _failure(row: Row) -> str:

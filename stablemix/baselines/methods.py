@@ -103,7 +103,7 @@ class Built:
     def of(cls, result: object, mdp: MDP, env: object, seconds: float | None, steps: int | None) -> "Built":
         plans = plans_of(result)
         budgets = {name: float(plan.budget) for name, plan in plans.items() if plan.budget not in (None, math.inf)}
-        finished = all(plan.status == "finished" for plan in plans.values())
+        finished = not any(plan.stopped for plan in plans.values())
         return cls(_policies_of(result, mdp, env), seconds, steps, budgets, finished)
 
 

@@ -15,7 +15,7 @@ from stablemix.envs import model_to_plan
 from stablemix.errors import ModelError
 from stablemix.files import FilePath
 from stablemix.parameters import choice, number, whole
-from stablemix.planning import CRITERIA, DEFAULT_DELTA, DEFAULT_GAIN_LOSS
+from stablemix.planning import CRITERIA, DEFAULT_DELTA, DEFAULT_GAIN_LOSS, optimal_plan
 from stablemix.progress import progress_bar
 from stablemix.rollouts.measure import MOST_ROLLOUTS
 from stablemix.rollouts.sb3 import HOW_TO_INSTALL, has_sb3
@@ -93,9 +93,11 @@ def compare(
         for seed in (range(seeds) if method.is_seeded else [None])
     ]
     outcomes = _outcomes(jobs, Store(cache, mdp), workers, client)
-    settings = {"timesteps": timesteps, "seeds": seeds, "rollouts": rollouts} | shared
+    settings = {"timesteps": timesteps, "seeds": seeds, "rollouts": rollouts, "end_reward": end_reward} | shared
     trace = partial(compare, mdp, ["frontier"], rollouts=rollouts, workers=1, cache=cache)
-    result = Comparison(getattr(getattr(env, "spec", None), "id", None), settings, outcomes, trace)
+    result = Comparison(
+        getattr(getattr(env, "spec", None), "id", None), settings, outcomes, optimal_plan(mdp).gain, trace
+    )
     if result.failures:
         warnings.warn(
             f"{len(result.failures)} of {len(jobs)} jobs failed. {result.failures[0]}", FailedJobs, stacklevel=2

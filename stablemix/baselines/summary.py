@@ -10,8 +10,12 @@ from stablemix.formatting import format_slem, format_steps
 
 Row = dict[str, Any]
 
-HEADER = ("method", "given", "runs", "gain", "SLEM", "bound", "mixing time", "measured rate", "seconds", "steps")
-AVERAGED = ("gain", "slem", "bound", "rate", "seconds", "steps")
+HEADER = (
+    *("method", "given", "runs", "gain", "loss", "budget", "mixing time"),
+    *("SLEM", "bound", "measured rate", "seconds", "steps"),
+)
+AVERAGED = ("gain", "gain_loss", "budget", "slem", "bound", "rate", "seconds", "steps")
+UNBOUNDED = ("mixing_time",)  # infinite for a policy that never mixes
 ROUNDING = 1e-12  # seeds that differ by less have found the same policy
 
 
@@ -59,7 +63,18 @@ def summarise(runs: Sequence[Row]) -> Row:
     }
 
 
-def cells(summary: Row) -> list[str]:
+def format_loss(loss: float, optimal_gain: float) -> str:
+    """In the reward's units, and as a share of the optimal gain unless that is 0.
+
+    >>> format_loss(0.05, -2.5), format_loss(1e-15, 2.5), format_loss(0.05, 0)
+    ('0.05 (2.0%)', '0', '0.05')
+    """
+    if loss <= ROUNDING * abs(optimal_gain):
+        return "0"
+    return f"{loss:.3g} ({loss / abs(optimal_gain):.1%})" if optimal_gain else f"{loss:.3g}"
+
+
+def cells(summary: Row, optimal_gain: float) -> list[str]:
     """The texts under `HEADER`."""
     rate = _with_margin(summary, "rate", ".4f")
     if 0 < summary["rates_resolved"] < summary["runs"]:
@@ -69,9 +84,11 @@ def cells(summary: Row) -> list[str]:
         summary["given"],
         str(summary["runs"]),
         _with_margin(summary, "gain", ".5g"),
+        format_loss(summary["gain_loss"], optimal_gain),
+        "-" if summary["budget"] is None else format_loss(summary["budget"], optimal_gain),
+        _mixing_time(summary),
         _modulus(summary, "slem", summary["slem_error"]),
         _modulus(summary, "bound", 0.0),
-        _mixing_time(summary),
         rate,
         "-" if summary["seconds"] is None else f"{summary['seconds']:.2f}",
         "-" if summary["steps"] is None else f"{summary['steps']:,.0f}",
@@ -89,7 +106,7 @@ def _modulus(summary: Row, column: str, error: float) -> str:
     """The margin over seeds, or the numerical error where that is larger."""
     if (summary[f"{column}_margin"] or 0) > max(error, ROUNDING):
         return _with_margin(summary, column, ".4f")
-    return format_slem(summary[column], error)
+    return format_slem(summary[column], error).replace("±", "+/-")
 
 
 def _mixing_time(summary: Row) -> str:
