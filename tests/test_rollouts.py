@@ -1,6 +1,7 @@
 """`measure_mixing`, end to end."""
 
 import json
+import pickle
 import threading
 from types import SimpleNamespace
 
@@ -158,6 +159,7 @@ def test_the_verdict_and_the_notebook_table():
     result = measure_mixing(MDP(Switch.P, states=["<b>", "c"]), ONLY_ACTION, start=0, seed=0)
     assert str(result).startswith("The rollouts are within 1/4 of the steady state from step 4 on.")
     assert "<b>" not in result._repr_html_() and "&lt;b&gt;" in result._repr_html_() and len(repr(result)) < 80
+    assert pickle.loads(pickle.dumps(result)).verdict == result.verdict
     assert "do NOT follow" in str(measure_mixing(Switch(leaving=0.2), ONLY_ACTION, rollouts=1000, seed=0))
 
 

@@ -45,6 +45,7 @@ def test_a_table_sees_states_through_the_wrappers_and_the_normalisation(tmp_path
     model.save(tmp_path / "model")
     for table in (sm.policy_table(model, river), sm.policy_table(sb3.PPO.load(tmp_path / "model"), envs)):
         assert table[:, 1] == pytest.approx(draws, abs=0.03)
+    assert sm.measure_mixing(envs, model, rollouts=100, seed=0).slem == pytest.approx(sm.evaluate(river, model).slem)
 
 
 def test_a_clone_acts_as_its_agent_and_can_be_saved_and_trained(tmp_path):

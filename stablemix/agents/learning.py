@@ -11,7 +11,7 @@ from stablemix.agents.base import Agent
 from stablemix.agents.exploration import Explorer
 from stablemix.agents.planners import FastMixingAgent
 from stablemix.arrays import Floats
-from stablemix.envs.model import check_ends_matter
+from stablemix.envs.model import EnvModel, check_ends_matter
 from stablemix.envs.spaces import Spaces
 from stablemix.envs.wrappers import single_envs
 from stablemix.errors import ModelError, PlanningError
@@ -47,6 +47,10 @@ class LearntModel(Estimate, origin="learnt"):
     def from_provenance(cls, mdp: MDP, provenance: Mapping[str, Any]) -> "LearntModel":
         spaces = Spaces.from_json(provenance["spaces"])
         return cls(Estimate.from_provenance(mdp, provenance), spaces, provenance["end_reward"])
+
+    def replace(self, **changes: Any) -> MDP:
+        """A changed copy, which keeps the spaces but not the counts."""
+        return EnvModel(self, self.spaces).replace(**changes)
 
     def law(self, given: object, name: str = "start") -> Floats:
         return super().law(self.spaces.as_label(given), name)

@@ -154,8 +154,8 @@ def _check_wrapper(wrapper: gym.Env, source: gym.Env) -> None:
     kinds = {gym.ObservationWrapper: "observations", gym.ActionWrapper: "actions", gym.RewardWrapper: "rewards"}
     changed = next((what for kind, what in kinds.items() if isinstance(wrapper, kind)), "the model")
     raise ModelError(
-        f"The wrapper {type(wrapper).__name__} may change {changed} in a way that cannot be read. Remove it, give it "
-        "its own P and r, or set preserves_model = True on it if it changes nothing."
+        f"The wrapper {type(wrapper).__name__} may change {changed} in a way that cannot be read. Pass the "
+        "environment inside it, give it its own P and r, or set preserves_model = True on it if it changes nothing."
     )
 
 

@@ -1,6 +1,6 @@
 """Roll a policy out, and set its measured mixing beside the model's prediction."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import nullcontext
 from functools import partial
 from typing import Any
@@ -14,7 +14,7 @@ from stablemix.envs.copies import private_copy
 from stablemix.envs.grid import GridModel, SetState
 from stablemix.envs.model import EnvModel
 from stablemix.envs.reading import stated_model
-from stablemix.envs.spaces import Spaces
+from stablemix.envs.spaces import FiniteSpace, Spaces
 from stablemix.envs.stepping import FiniteSimulator
 from stablemix.envs.tabular import TabularEnv
 from stablemix.envs.verification import check_agreement
@@ -27,9 +27,9 @@ from stablemix.progress import progress_bar
 from stablemix.rollouts.histograms import cohort_histograms, counted, stepped_paths, vector_histograms
 from stablemix.rollouts.long_run import Act, Experiment, measure_against_long_run, on_box, on_finite_spaces, on_grid
 from stablemix.rollouts.result import Measurement, Start
-from stablemix.rollouts.sb3 import SB3Model, isolated_torch, sample_actions
+from stablemix.rollouts.sb3 import SB3Model, finite_layer, isolated_torch, sample_actions
 from stablemix.rollouts.statistics import measure_decay, noise_floor, tv_distance
-from stablemix.rollouts.tail import measure_tail
+from stablemix.rollouts.tail import Tail, measure_tail
 
 MOST_ROLLOUTS = 10**12
 MOST_VECTOR_ROLLOUTS = 10**7
@@ -87,6 +87,10 @@ def measure_mixing(
     steps = None if steps is None else whole("steps", steps, 1, MOST_STEPS)
     parts, rng = None if parts is None else whole("parts", parts, 2, 1000), np.random.default_rng(seed)
     single = None if isinstance(env, MDP) else single_envs(env)[0]
+    if single is not None and isinstance(agent, SB3Model) and FiniteSpace.of(single.action_space):
+        finite = finite_layer(single)
+        if finite is not single:  # only a wrapper, such as FlattenObservation, makes the observations look continuous
+            agent, env, single = policy_of_agent(agent, env), finite, finite
     continuous = single is not None and isinstance(single.observation_space, gym.spaces.Box)
     planned_on = getattr(getattr(agent, "plan", agent), "mdp", None)
     if isinstance(env, GridModel):
@@ -219,8 +223,14 @@ def _against_model(
         method=method,
         agreement=agreement,
         obstacle=obstacle,
-        carry_on=partial(measure_tail, evaluation, law, int(rng.integers(2**32))) if chain.converges else None,
+        carry_on=_carry_on(evaluation, law, rng) if chain.converges else None,
     )
+
+
+def _carry_on(evaluation: Evaluation, start: Floats, rng: np.random.Generator) -> Callable[[], Tail]:
+    """It holds plain arrays only, so that a measurement can be sent between processes."""
+    chain, seed = evaluation.mdp.chain(evaluation.policy), int(rng.integers(2**32))
+    return partial(measure_tail, chain, evaluation.stationary, evaluation.slem, evaluation.slem_error, start, seed)
 
 
 def _steps_to_floor(evaluation: Evaluation, start: Floats, rollouts: int, most: int) -> int:

@@ -157,10 +157,14 @@ def stacked(space: gym.Space, observations: Sequence[object]) -> Any:
     return concatenate(space, observations, batch)
 
 
+def finite_layer(env: gym.Env) -> gym.Env:
+    """The outermost layer with finite observations, or `env` if there is none."""
+    return next((layer for layer in layers(env) if FiniteSpace.of(layer.observation_space)), env)
+
+
 def observations_of_states(env: gym.Env) -> tuple[gym.Env, list[object]]:
     """The outermost layer with finite observations, and what `env` shows in each of that layer's states."""
-    stack = layers(env)
-    finite = next((layer for layer in stack if FiniteSpace.of(layer.observation_space)), env)
+    stack, finite = layers(env), finite_layer(env)
     space = Spaces.of(finite).observations
     observations = [space.values(state) for state in range(space.size)]
     for wrapper in reversed(stack[: stack.index(finite)]):

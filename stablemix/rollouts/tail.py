@@ -13,7 +13,6 @@ import numpy as np
 
 from stablemix.arrays import Floats, Ints, Sparse
 from stablemix.envs.sampling import CohortSampler
-from stablemix.evaluation import Evaluation
 from stablemix.rollouts.statistics import FEWEST_FITTED, fitted_rate
 
 COHORT = 10**15  # the largest power of ten whose counts are exact in floating point
@@ -46,9 +45,8 @@ def shows_slem(rate: float, slem: float, slem_error: float) -> bool:
     return abs(rate - slem) <= ASYMPTOTIC * (1 - slem) + slem_error + 1e-9
 
 
-def measure_tail(evaluation: Evaluation, start: Floats, seed: int) -> Tail:
-    """For a chain that converges. The exact curve alone decides how far to go."""
-    chain, steady = evaluation.mdp.chain(evaluation.policy), evaluation.stationary
+def measure_tail(chain: Sparse, steady: Floats, slem: float, slem_error: float, start: Floats, seed: int) -> Tail:
+    """For a chain that converges to `steady`. The exact curve alone decides how far to go."""
     most = int(np.clip(MOST_WORK // chain.nnz, 2 * FEWEST_FITTED, MOST_STEPS))
     exact, depths, showed_before, collapsed = [], list(DEPTHS), False, True
     for distance in _exact_distances(chain, start - steady, steady):
@@ -56,7 +54,7 @@ def measure_tail(evaluation: Evaluation, start: Floats, seed: int) -> Tail:
         shown_twice = False
         if distance <= depths[0] and (window := _later_half(len(exact))):
             depths = [depth for depth in depths if depth < distance]
-            shows = shows_slem(fitted_rate(np.array(exact), window), evaluation.slem, evaluation.slem_error)
+            shows = shows_slem(fitted_rate(np.array(exact), window), slem, slem_error)
             shown_twice, showed_before = shows and showed_before, shows  # once may be the luck of a beat between modes
         if shown_twice or not depths or len(exact) > most:
             collapsed = False
