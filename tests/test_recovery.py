@@ -229,6 +229,14 @@ def test_a_floor_that_the_first_step_breaks_is_told_the_highest():
     assert figure("highest floor of limit 1 that can be had is", error) == pytest.approx(0.1, abs=0.003)
 
 
+def test_two_broken_limits_are_told_bounds_that_hold_together():
+    limits = [Limit(states=[0], at_most=0.3), Limit(states=[1], at_most=0.3), Limit(states=[2], at_most=0.8)]
+    with pytest.raises(PlanningError, match=r"one limit is not enough.* limit 3 at most 0\.8\.") as error:
+        recover(ring(4), {0: 0.4, 1: 0.6}, steps=8, limits=limits)
+    assert figure("limit 1 at most", error) == pytest.approx(0.4, abs=0.002)
+    assert figure("limit 2 at most", error) == pytest.approx(0.6, abs=0.002)
+
+
 def test_a_limit_that_the_settled_fleet_breaks_names_the_way_on():
     with pytest.raises(PlanningError, match=r"settled fleet has limit 1 at 0\.25, .* pass then="):
         recover(ring(4), 0, limits=Limit(states=[0], at_most=0.2))

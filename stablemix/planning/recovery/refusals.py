@@ -5,6 +5,7 @@ Each figure that is offered belongs to a schedule that was found and checked.
 
 import math
 from collections.abc import Iterator
+from dataclasses import replace
 
 from stablemix.deadline import Deadline
 from stablemix.planning.recovery.course import Course
@@ -51,15 +52,32 @@ def ways_on(problem: Problem, steps: int | None, deadline: Deadline) -> Iterator
         if fewest is not None:
             return
         steps = min(ROOMY * unlimited, most_steps(problem))
+    yield from _looser_limits(problem, steps, deadline)
+
+
+def _looser_limits(problem: Problem, steps: int, deadline: Deadline) -> Iterator[str]:
+    """Each side that it is enough to loosen. If none is, bounds that can be had together, the first side's best."""
+    one_is_enough = False
     for place, side in enumerate(problem.sides):
         peak = lowest_peak(problem, place, steps, deadline)
         if peak is not None:
-            extreme = "lowest peak" if side.sign > 0 else "highest floor"
+            one_is_enough, extreme = True, "lowest peak" if side.sign > 0 else "highest floor"
             yield f"In {steps} steps, the {extreme} of {side.name} that can be had is {side.sign * peak:.10g}."
+    if one_is_enough or len(problem.sides) < 2:
+        return
+    loosened = problem.without_limits()
+    for place, side in enumerate(problem.sides):
+        loosened = replace(loosened, sides=(*loosened.sides, side))
+        peak = lowest_peak(loosened, place, steps, deadline)
+        if peak is None:
+            return
+        loosened = loosened.with_bound(place, peak)
+    together = " and ".join(f"{side.name} {_asked(side)}" for side in loosened.sides)
+    yield f"Loosening one limit is not enough. In {steps} steps, what can be had together is {together}."
 
 
 def _asked(side: Side) -> str:
-    return f"{'at most' if side.sign > 0 else 'at least'} {side.sign * side.bound:.6g}"
+    return f"{'at most' if side.sign > 0 else 'at least'} {side.sign * side.bound:.10g}"
 
 
 def fewest_steps(problem: Problem, fewest: int, deadline: Deadline) -> int | None:
@@ -80,6 +98,8 @@ def lowest_peak(problem: Problem, place: int, steps: int, deadline: Deadline) ->
         solver.reaches(most_passes=PASSES_PER_QUESTION)
         return None if solver.policies is None else min(Course(problem, solver.policies).peak(side.table), bound)
 
+    if peak_within(side.bound) is not None:
+        return side.bound
     too_low, lowest = max(side.bound, problem.steady_peak(side)), peak_within(values.max())
     if lowest is None:
         return None
