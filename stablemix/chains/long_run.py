@@ -98,7 +98,9 @@ class LongRun:
             return Multilevel(system).solve
         from stablemix.chains.sweeps import Sweeps
 
-        return Sweeps(system, self.blocks, FEW_SWEEPS if self.method is Method.FEW_SWEEPS else MANY_SWEEPS).solve
+        if self.method is Method.FEW_SWEEPS:
+            return Sweeps(system, self.blocks, FEW_SWEEPS).solve
+        return Sweeps(system, self.blocks, MANY_SWEEPS, by_hops=True).solve
 
     @property
     def is_easy(self) -> bool:

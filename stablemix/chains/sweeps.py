@@ -11,20 +11,28 @@ from numba import njit
 
 from stablemix.arrays import Floats, Ints, Sparse, with_data
 from stablemix.chains.linear import Pinned
-from stablemix.chains.structure import Blocks, unsigned
+from stablemix.chains.structure import Blocks, hops_from, unsigned
 
 TOLERANCE = 1e-13
 NEGLIGIBLE = 1e-290  # smaller numbers are about to lose their digits
 ROUND = 4  # sweeps between tests of convergence
+MOST_EXTRA = 20  # the factor by which a small block may exceed the limit on sweeps
 TREND = 24  # sweeps over which the rate of convergence is measured
 
 
 class Sweeps:
-    """Solves with a `Pinned` matrix, and answers NaN if some block would need more than `most_sweeps`."""
+    """Solves with a `Pinned` matrix, and answers NaN if some block would need more than `most_sweeps`.
 
-    def __init__(self, system: Pinned, found: Blocks, most_sweeps: int) -> None:
+    A small block may take more, as its sweeps are cheap. With `by_hops` the states nearest to the pins come first,
+    which takes longer to arrange, and is quicker where no move is much likelier than the others.
+    """
+
+    def __init__(self, system: Pinned, found: Blocks, most_sweeps: int, by_hops: bool = False) -> None:
         moves = with_data(system.pattern.graph, system.moves)
         self.order, self.starts = sweep_order(moves, found)
+        if by_hops:
+            hops = hops_from(system.pattern.graph.T.tocsr(), system.pins)
+            self.order = np.lexsort((hops, found.of_state)).astype(np.uint32)
         self.diagonal, self.most_sweeps = system.diagonal[self.order], most_sweeps
         # SciPy numbers the blocks so that edges lead to lower numbers, but does not promise to.
         self.ordered = bool((found.of_state[system.pattern.columns] <= found.of_state[system.pattern.rows]).all())
@@ -126,8 +134,9 @@ def _totals(
                 for s in range(first, end):
                     total, leaving = 0.0, 0.0
                     for k in range(indptr[s], indptr[s + 1]):
-                        total += chances[k] * step[indices[k], 0]
-                        leaving += chances[k] * step[indices[k], 1]
+                        t, chance = indices[k], chances[k]
+                        total += chance * step[t, 0]
+                        leaving += chance * step[t, 1]
                     step[s, 0], step[s, 1] = total, leaving
                     y[s] += total
                     gone[s] += leaving
@@ -138,7 +147,7 @@ def _totals(
                     y[s] += rest * (1 - gone[s])
                 break
             if sweeps % TREND == 0:
-                if _too_slow(error, earlier, sweeps, most_sweeps):
+                if _too_slow(error, earlier, sweeps, most_sweeps * min(n // (end - first), MOST_EXTRA)):
                     return np.full(n, np.nan)
                 earlier = error
         for s in range(first, end):
@@ -150,20 +159,22 @@ def _totals(
 def _rest_of_totals(y: Floats, gone: Floats, step: Floats) -> tuple[float, float]:
     """(what is still to come per unit of chance still in the block, the relative error of adding that).
 
-    As G ≥ 0, it lies between the least and the greatest ratio of the two increments.
+    As G ≥ 0, it lies between the least and the greatest ratio of the two increments. A state's ratio counts as far
+    as there is a chance of still being in the block from there.
     """
-    low, high, size, staying, last_gone = np.inf, -np.inf, NEGLIGIBLE, 0.0, 0.0
-    for s in range(len(y)):
-        size, staying, last_gone = max(size, abs(y[s])), max(staying, 1 - gone[s]), max(last_gone, step[s, 1])
-        if step[s, 1] > 0:
-            ratio = step[s, 0] / step[s, 1]
-            low, high = min(low, ratio), max(high, ratio)
-        elif step[s, 0] != 0 or gone[s] == 0:
-            low, high = -np.inf, np.inf
+    slowest = gone.argmin()
+    staying = 1 - gone[slowest]
     if staying < 1e-10:  # 1 − gone is now mostly rounding, and the last increment is the better measure
-        return 0.0, 100 * last_gone
-    rest = (low + high) / 2
-    error = (high - low) * staying / max(size, abs(rest) * staying)
+        return 0.0, 100 * step[:, 1].max()
+    rest, size, error = step[slowest, 0] / step[slowest, 1], NEGLIGIBLE, 0.0
+    for s in range(len(y)):
+        size = max(size, abs(y[s]))
+        if gone[s] < 1 - 1e-14:
+            mismatch = abs(step[s, 0] / step[s, 1] - rest) * (1 - gone[s])
+            if not mismatch < np.inf:
+                return 0.0, staying
+            error = max(error, mismatch)
+    error /= max(size, abs(rest) * staying)
     return (rest, error) if error < staying else (0.0, staying)
 
 
@@ -190,8 +201,8 @@ def _visits(
                     waiting[s, 0], waiting[s, 1], step[s, 0], step[s, 1] = 0.0, 0.0, mass, probe
                     y[s] += mass
                     for k in range(indptr[s], indptr[s + 1]):
-                        waiting[indices[k], 0] += chances[k] * mass
-                        waiting[indices[k], 1] += chances[k] * probe
+                        t, chance = indices[k], chances[k]
+                        waiting[t, 0], waiting[t, 1] = waiting[t, 0] + chance * mass, waiting[t, 1] + chance * probe
             if end - first == 1:
                 break
             sweeps += ROUND
@@ -203,7 +214,7 @@ def _visits(
                         waiting[indices[k], 0] += chances[k] * repeats * step[s, 0]
                 break
             if sweeps % TREND == 0:
-                if _too_slow(error, earlier, sweeps, most_sweeps):
+                if _too_slow(error, earlier, sweeps, most_sweeps * min(n // (end - first), MOST_EXTRA)):
                     return np.full(n, np.nan)
                 earlier = error
     return y
@@ -212,21 +223,25 @@ def _visits(
 @njit(cache=True, error_model="numpy")
 def _rest_of_visits(y: Floats, waiting: Floats, step: Floats, exits: Floats) -> tuple[float, float]:
     """(how many times the last increment is still to come, the largest relative error in any state of adding that)."""
-    inside, leaving, probe_inside, low, high = 0.0, 0.0, 0.0, np.inf, 0.0
+    inside, leaving, probe_inside, total, probe_total = 0.0, 0.0, 0.0, 0.0, NEGLIGIBLE
     for s in range(len(y)):
         inside += waiting[s, 0]
         probe_inside += waiting[s, 1]
         leaving += step[s, 0] * exits[s]
-        if max(step[s, 0], step[s, 1]) > NEGLIGIBLE:
-            ratio = step[s, 0] / step[s, 1]
-            low, high = min(low, ratio), max(high, ratio)
-    repeats = inside / leaving if inside > 0 else 0.0
-    unsettled = 1 - low / high if 0 < high < np.inf else 1.0
+        total += step[s, 0]
+        probe_total += step[s, 1]
+    # A probe that lingers where no mass has come marks a trap behind a barrier that underflows.
+    lingering = min(probe_inside, 1.0)
+    if inside == 0:
+        return 0.0, lingering
+    repeats, ratio = inside / leaving, total / probe_total
     if not repeats < np.inf:
         return 0.0, 1.0
-    share = 0.0
+    mismatch, share, local_error = 0.0, 0.0, 0.0
     for s in range(len(y)):
-        rest = (1 + repeats) * step[s, 0]
-        share = max(share, rest / (y[s] + rest + NEGLIGIBLE))
-    # A probe that lingers where no mass has come marks a trap behind a barrier that underflows.
-    return repeats, unsettled * max(share, min(probe_inside, 1.0))
+        difference = abs(step[s, 0] - ratio * step[s, 1])
+        weight = (1 + repeats) / (y[s] + repeats * step[s, 0] + NEGLIGIBLE)
+        mismatch += difference
+        share = max(share, weight * step[s, 0])
+        local_error = max(local_error, weight * min(difference, step[s, 0]))
+    return repeats, max(local_error, mismatch / total * max(share, lingering))

@@ -162,6 +162,12 @@ class _Problem:
         """Those of the graph of all actions. No policy has fewer recurrent classes."""
         return blocks(self.mdp.graph)
 
+    @cached_property
+    def is_mostly_transient(self) -> bool:
+        """Whether a large model leaves most states for good under every policy. Those are solved block by block."""
+        n = self.mdp.n_states
+        return n > COMPILED_STATES and np.count_nonzero(self.blocks.recurrent) < n / 2
+
     def solved(self, start: Ints | None) -> tuple[Ints, Floats]:
         """The optimal actions, and the Q values up to a constant in each state."""
         available = self.reward[self.mdp.mask]
@@ -197,21 +203,23 @@ class _Problem:
     def value_iteration(self) -> tuple[Ints, Floats | None]:
         """Actions, with their Q values if those prove them optimal: min(Th − h) ≤ g ≤ g* ≤ max(Th − h).
 
-        It gives up when it slows down.
+        It gives up when it slows down, and sooner where policy iteration has little left to do or is quick.
         """
         reward = self.reward - self.reward.max()
         bias, spans, actions = np.zeros(self.mdp.n_states), [np.inf] * PATIENCE, np.full(self.mdp.n_states, -1)
         for _ in range(MOST_VALUE_ROUNDS):
             values = reward + (self.mdp.P @ bias).reshape(reward.shape)
             actions, before = values.argmax(axis=1), actions
-            if (actions != before).any():
+            changed = (actions != before).any()
+            if changed:
                 matrix, earned = self.matrix(actions), self.chosen(reward, actions)
             increments = self.chosen(values, actions) - bias
             spans.append(np.ptp(increments))
             error = spans[-1] + 1e-15 * (np.abs(bias).max() - increments[0])
             if error <= TOLERANCE * np.ptp(earned) and error <= TOLERANCE * reward_scale(earned, increments[0]):
                 return actions, values
-            if spans[-1] > spans[-1 - PATIENCE] / 4:
+            crawling = spans[-1] > spans[-2] / 2
+            if spans[-1] > spans[-1 - PATIENCE] / 4 or (crawling and (not changed or self.is_mostly_transient)):
                 break
             bias += increments / 2  # the half step damps periodic modes
             for _ in range(POLICY_SWEEPS):
@@ -328,7 +336,7 @@ class _Problem:
             surplus[drift < -noise] = -np.inf
         least_noise = TOLERANCE * now.scale
         plain_error = max(ROUNDING, now.long_run.error) * np.abs(now.bias).max()
-        if plain_error <= 1e5 * least_noise.min():
+        if plain_error <= 1e-6 * np.abs(now.reward).max():  # or it would hide most of the improvements
             values = surplus + (self.mdp.P @ now.bias).reshape(surplus.shape)
             best = values.argmax(axis=1)
             noise = least_noise + plain_error
@@ -349,14 +357,14 @@ class _Problem:
         """
         values, bias = surplus, now.bias
         size = np.abs(np.where(np.isfinite(surplus), surplus, 0)) + now.scale[:, None]
-        size += TOLERANCE * np.abs(now.reward).max()  # what a second solve leaves of the first one's error
+        size += 1e-8 * np.abs(now.reward).max()  # an iterative solver leaves a trace even where the bias is 0
         best_values, least_noise = surplus, np.full(surplus.shape, np.inf)
         for refinements_left in (2, 1, 0):
             steps = self.differences(bias)
             values, size = values + self.expected(steps), size + self.expected(np.abs(steps)) / 100
             noise = TOLERANCE * size + 1e-15 * np.abs(bias)[:, None] * self.moving
             # In a very deep trap a further solve only magnifies the rounding.
-            sharper = (noise.max(axis=1) <= 2 * least_noise.max(axis=1))[:, None]
+            sharper = np.einsum("sa->s", noise - 2 * least_noise)[:, None] <= 0
             best_values, least_noise = np.where(sharper, values, best_values), np.where(sharper, noise, least_noise)
             accurate = ROUNDING * np.abs(bias).max() <= TOLERANCE * self.chosen(size, now.actions).min()
             if accurate or refinements_left == 0 or now.trapped.any():
