@@ -166,7 +166,7 @@ class _Problem:
     def is_mostly_transient(self) -> bool:
         """Whether a large model leaves most states for good under every policy. Those are solved block by block."""
         n = self.mdp.n_states
-        return n > COMPILED_STATES and np.count_nonzero(self.blocks.recurrent) < n / 2
+        return n > COMPILED_STATES and int(self.blocks.recurrent.sum()) < n / 2
 
     def solved(self, start: Ints | None) -> tuple[Ints, Floats]:
         """The optimal actions, and the Q values up to a constant in each state."""
