@@ -12,7 +12,36 @@ from stablemix.arrays import Floats
 Rows = tuple[NDArray[np.uint64], NDArray[np.uint32], Floats]
 
 
-@njit(cache=True, nogil=True, error_model="numpy", fastmath={"contract"})
+_compiled = njit(cache=True, nogil=True, error_model="numpy", fastmath={"contract"})
+
+
+@_compiled
+def _project(excess: Floats, centre: Floats, policy: Floats) -> float:
+    """The least of π·excess + ½‖π − centre‖² over the laws π, whose minimiser is written to `policy`.
+
+    It is π = (centre − excess − level)⁺. As in Michelot's method, the level rises until no more actions drop out.
+    """
+    level, kept = -1.0, len(excess) + 1
+    while True:
+        total, count = 0.0, 0
+        for a in range(len(excess)):
+            if centre[a] - excess[a] > level:
+                total += centre[a] - excess[a]
+                count += 1
+        if count >= kept or count == 0:
+            break
+        level, kept = (total - 1) / count, count
+    least = 0.0
+    for a in range(len(excess)):
+        policy[a] = 0.0
+        if centre[a] - excess[a] > level:
+            policy[a] = 1.0 if kept == 1 else centre[a] - excess[a] - level
+            least += policy[a] * excess[a]
+        least += (policy[a] - centre[a]) ** 2 / 2
+    return least
+
+
+@_compiled
 def backward(
     rows: Rows,
     costs: Floats,
@@ -25,8 +54,8 @@ def backward(
 ) -> Floats:
     """V₀, where V_T = final and Vₜ(s) = min over π of  π·Qₜ(s, ·) + stiffness/2 ‖π − centreₜ(s)‖².
 
-    Qₜ = costs + pricesₜ·loads + P Vₜ₊₁, and an infinite Q bars its action. The minimisers are written to `policies`.
-    With no stiffness this is plain backward induction, and `policies` is left alone.
+    Qₜ = costs + pricesₜ·loads + P Vₜ₊₁, with costs and loads by pair, and an infinite Q bars its action. The
+    minimisers are written to `policies`. With no stiffness this is plain backward induction, which writes none.
     """
     starts, successors, chances = rows
     steps, (_, n_states, n_actions) = len(prices), centre.shape
@@ -56,34 +85,14 @@ def backward(
                 for a in range(n_actions):
                     policies[t, s, a] = centre[t, s, a]
                 continue
-            # The minimiser is the projection of centre − Q/stiffness on the simplex, found as by Michelot (1986).
             for a in range(n_actions):
                 q[a] = (q[a] - least) / stiffness
-            level, kept = -1.0, n_actions + 1
-            while True:
-                total, count = 0.0, 0
-                for a in range(n_actions):
-                    if centre[t, s, a] - q[a] > level:
-                        total += centre[t, s, a] - q[a]
-                        count += 1
-                if count >= kept or count == 0:
-                    break
-                level, kept = (total - 1) / count, count
-            extra = 0.0
-            for a in range(n_actions):
-                chance = max(centre[t, s, a] - q[a] - level, 0.0)
-                if chance > 0:
-                    extra += chance * q[a]
-                    if kept == 1:
-                        chance = 1.0
-                policies[t, s, a] = chance
-                extra += (chance - centre[t, s, a]) ** 2 / 2
-            values[s] += stiffness * extra
+            values[s] += stiffness * _project(q, centre[t, s], policies[t, s])
         later, values = values, later
     return later
 
 
-@njit(cache=True, nogil=True, error_model="numpy", fastmath={"contract"})
+@_compiled
 def forward(rows: Rows, start: Floats, policies: Floats, tables: Floats) -> tuple[Floats, Floats]:
     """The laws μ₀ = start, ..., μ_T, and the mean of each table over the pairs at each step, as (T, tables)."""
     starts, successors, chances = rows
