@@ -2,20 +2,20 @@
 
     pip install -e ".[benchmark]"
     python scripts/benchmark [WORD ...]      # only the jobs whose name has one of the words
+    python scripts/benchmark --against PATH  # the planners beside a checkout of an earlier release
 
 Every contestant runs in a process of its own. A peer that has not finished after --patience seconds is stopped,
 and its time is then a lower bound. The result is a Markdown table.
 """
 
 import argparse
+import multiprocessing
 import sys
+from pathlib import Path
 
-from jobs import JOBS, Job
-from running import isolated
-
-
-def duration(seconds: float) -> str:
-    return f"{seconds:.3g} s" if seconds >= 0.1 else f"{1000 * seconds:.3g} ms"
+import releases
+from jobs import JOBS, Job, compile_kernels
+from running import duration, isolated
 
 
 def row(job: Job, patience: float) -> tuple[str, bool]:
@@ -31,13 +31,13 @@ def row(job: Job, patience: float) -> tuple[str, bool]:
             cells.append(f"{name} > {duration(peer.seconds)}")
             rivals.append((peer.seconds, "> "))
         else:
-            agrees = abs(peer.answer - ours.answer) <= job.tolerance
-            cells.append(
-                f"{name} {duration(peer.seconds)}, {peer.megabytes:.0f} MB" + f", gets {peer.answer:.6g}" * (not agrees)
-            )
-            rivals += [(peer.seconds, "")] * agrees
+            cells.append(f"{name} {duration(peer.seconds)}, {peer.megabytes:.0f} MB")
+            if abs(peer.answer - ours.answer) <= job.tolerance:
+                rivals.append((peer.seconds, ""))
+            else:
+                cells[-1] += f", gets {peer.answer:.6g}"
     ratio = f"{min(rivals)[1]}{min(rivals)[0] / ours.seconds:.3g}×" if rivals else ""
-    answer = f"{ours.answer:.6g}" + f" ({ours.remark})" * bool(ours.remark)
+    answer = f"{ours.answer:.6g} ({ours.remark})" if ours.remark else f"{ours.answer:.6g}"
     figures = [job.name, duration(ours.seconds), f"{ours.megabytes:.0f} MB", answer, "; ".join(cells), ratio]
     return f"| {' | '.join(figures)} |", True
 
@@ -45,8 +45,18 @@ def row(job: Job, patience: float) -> tuple[str, bool]:
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("words", nargs="*")
-    parser.add_argument("--patience", type=float, default=40)
+    parser.add_argument("--patience", type=float, default=15)
+    parser.add_argument("--against", type=Path, metavar="PATH")
     args, finished = parser.parse_args(), True
+    if args.against and not (args.against / "stablemix").is_dir():
+        parser.error(f"{args.against} has no folder stablemix. Make a checkout with: git worktree add PATH COMMIT")
+    compiler = multiprocessing.get_context("spawn").Process(target=compile_kernels)  # or all would inherit its memory
+    compiler.start()
+    compiler.join()
+    if args.against:
+        for line in releases.table(args.against, args.words):
+            print(line, flush=True)
+        return 0
     print("| Job | Time | Memory | Answer | Peers | Ratio |\n|---|---|---|---|---|---|")
     for job in JOBS:
         if not args.words or any(word in job.name for word in args.words):

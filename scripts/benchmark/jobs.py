@@ -8,9 +8,9 @@ from functools import partial
 from typing import NamedTuple
 
 import peers
+from models import clusters, garnet, lattice, queue, stages, thermostat
 
 import stablemix
-from stablemix.envs import families
 
 
 class Job(NamedTuple):
@@ -20,13 +20,13 @@ class Job(NamedTuple):
     tolerance: float
 
 
-def thermostat(states):
-    weathers = {44: 1, 30: 1, 104: 1, 1000: 10, 1260: 9, 10_560: 48, 101_200: 110}[states]
-    return families.thermostat(states // 2 // weathers, weathers)
-
-
-def garnet(states):
-    return families.garnet(states, seed=7)
+def compile_kernels():
+    """Fill the cache of compiled code, so that no job is timed with the compiler."""
+    for mdp in (lattice(12**3), clusters(2000)):
+        plan = stablemix.optimal_plan(mdp)
+        stablemix.slem(mdp.chain(0.9 * plan.policy + 0.1 / mdp.n_actions))
+    for criterion in ({}, {"criterion": "slem"}):
+        str(stablemix.FastMixingAgent(garnet(1030), **criterion).plan)
 
 
 def chain_of(build, states):
@@ -44,7 +44,8 @@ def surrogate(form, mdp):
 
 
 def optimal_gain(mdp):
-    return lambda: stablemix.optimal_plan(mdp).gain
+    fresh = [mdp.replace() for _ in range(5)]  # so that no run finds what the last one cached
+    return lambda: stablemix.optimal_plan(fresh.pop()).gain_by_state.mean()
 
 
 def planned(agent, mdp):
@@ -62,7 +63,7 @@ def slem(chain):
 def mixing_time(start, epsilon, chain):
     def run():
         steps = stablemix.mixing_time(chain, epsilon, start)
-        return steps, "lower bound" * isinstance(steps, stablemix.chains.AtLeast)
+        return steps, "lower bound" if isinstance(steps, stablemix.chains.AtLeast) else ""
 
     return run
 
@@ -106,7 +107,8 @@ def conic_peers(form):
 
 
 STATE, LIFTED = ({"ours": partial(surrogate, form)} for form in ("state", "lifted"))
-OPTIMAL = {"ours": optimal_gain, "mdpsolver": peers.mdpsolver_gain}
+STORM = {"ours": optimal_gain, "Storm": peers.storm_gain}
+OPTIMAL = STORM | {"mdpsolver": peers.mdpsolver_gain}
 FAST = {"ours": partial(planned, stablemix.FastMixingAgent)}
 STABLE = {"ours": partial(planned, partial(stablemix.StableLPAgent, delta=0.1))}
 SLEM = {"ours": slem, "ARPACK": peers.arpack_slem, "deeptime": peers.deeptime_slem}
@@ -120,19 +122,22 @@ def own_steps(mdp):
 
 
 JOBS = [
-    *sized("State surrogate", ([44, 104], [41, 103]), STATE | conic_peers("state"), 1e-3),
-    *sized("State surrogate", ([10_560], [10_300]), STATE, 1e-3),
-    *sized("Lifted surrogate", ([30], [15]), LIFTED | conic_peers("lifted"), 1e-3),
-    *sized("Lifted surrogate", ([1000], [500]), LIFTED, 1e-3),
-    *sized("Optimal gain", ([10_560], [10_300]), OPTIMAL | {"HiGHS": peers.highs_gain}, 1e-5),
-    *sized("Optimal gain", ([101_200], [103_000]), OPTIMAL, 1e-5),
-    *sized("FastMixingAgent", ([104], [103]), FAST | {"SLSQP": peers.slsqp_slem}, 1e-2),
-    *sized("FastMixingAgent", ([1260, 10_560], [1030, 10_300, 103_000]), FAST, 0),
-    *sized("StableLPAgent", ([104, 1260, 10_560], [103, 1030, 10_300]), STABLE, 0),
+    *sized("State surrogate", ([44], [41]), STATE | conic_peers("state"), 1e-3),
+    *sized("State surrogate", ([1260], []), STATE, 1e-3),
+    *sized("Lifted surrogate", ([], [15]), LIFTED | conic_peers("lifted"), 1e-3),
+    *sized("Optimal gain", ([10_560], []), OPTIMAL | {"HiGHS": peers.highs_gain}, 1e-5),
+    *sized("Optimal gain", ([], [10_300, 103_000]), OPTIMAL, 1e-5),
+    *(
+        Job(f"Optimal gain, {build.__name__} {states:,}", partial(build, states), STORM, 1e-5)
+        for build, states in ((queue, 5000), (stages, 20_000), (clusters, 20_000), (lattice, 8000), (lattice, 46**3))
+    ),
+    *sized("FastMixingAgent", ([104, 1260, 10_560], [103, 1030, 10_300, 103_000]), FAST, 0),
+    *sized("StableLPAgent", ([104, 1260], [1030, 10_300]), STABLE, 0),
     *sized("SLEM", ([1000], [1030]), SLEM | {"PyDTMC": peers.pydtmc_slem}, 1e-6, as_chain=True),
     *sized("SLEM", ([10_560], [10_300]), SLEM, 1e-6, as_chain=True),
     *sized("Mixing time from one start", ([1000], [1030]), FROM_ONE, 0, as_chain=True),
-    *sized("Mixing time", ([1000, 10_560], [1030, 10_300]), FROM_ALL, 0, as_chain=True),
+    *sized("Mixing time", ([1000], [1030]), FROM_ALL, 0, as_chain=True),
+    *sized("Mixing time", ([10_560], [10_300]), {"ours": FROM_ALL["ours"]}, 0, as_chain=True),
     *sized("10⁷ rollout steps", ([44], [10_300]), ROLLOUTS, 0.02),
     Job(
         "10⁵ calls of env.step", partial(thermostat, 44), {"ours": own_steps, "FrozenLake": peers.frozen_lake_steps}, 0

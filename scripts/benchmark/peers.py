@@ -1,12 +1,13 @@
 """The same jobs as other packages do them, or as a user would write them. Each imports its package when prepared."""
 
 import itertools
+import tempfile
+from pathlib import Path
 
 import gymnasium
 import numpy as np
 import scipy.optimize
 import scipy.sparse as sp
-import scipy.special
 from scipy.sparse.linalg import eigs
 
 import stablemix
@@ -64,24 +65,34 @@ def highs_gain(mdp):
     return lambda: -scipy.optimize.linprog(-mdp.r.ravel(), A_eq=rows, b_eq=sums).fun
 
 
-def slsqp_slem(mdp):
-    """SLSQP on the exact SLEM with finite differences, over logits, from the tuned softmax."""
-    P, start = mdp.P.toarray().reshape(*mdp.r.shape, -1), stablemix.softmax_plan(mdp)
+def storm_gain(mdp):
+    """The mean over all starts of the best long-run average, at Storm's default precision. Reading is not timed."""
+    import stormpy
 
-    def chain(logits):
-        policy = scipy.special.softmax(logits.reshape(mdp.r.shape), axis=1)
-        return np.einsum("sa,sat->st", policy, P), (policy * mdp.r).sum(axis=1)
+    with tempfile.TemporaryDirectory() as folder:
+        path = Path(folder, "model.drn")
+        path.write_text("\n".join(drn_lines(mdp)) + "\n")
+        model = stormpy.build_model_from_drn(str(path))
+    query = stormpy.parse_properties("Rmax=? [LRA]")[0]
 
-    def spare_gain(logits):
-        matrix, reward = chain(logits)
-        law = np.linalg.solve(np.eye(len(matrix)) - matrix.T + 1, np.ones(len(matrix)))
-        return law @ reward - 0.98 * start.optimum.gain
+    def run():
+        result = stormpy.model_checking(model, query)
+        return lambda: np.mean([result.get_value(s) for s in range(mdp.n_states)])
 
-    def slem(logits):
-        return second_modulus(np.linalg.eigvals(chain(logits)[0]))
+    return run
 
-    first, budget = np.log(start.policy + 1e-6).ravel(), {"type": "ineq", "fun": spare_gain}
-    return lambda: scipy.optimize.minimize(slem, first, method="SLSQP", constraints=budget).fun
+
+def drn_lines(mdp):
+    """The model in Storm's explicit text format."""
+    yield from ("@type: MDP", "@parameters", "", "@reward_models", "reward")
+    yield from ("@nr_states", str(mdp.n_states), "@nr_choices", str(mdp.mask.sum()), "@model")
+    ends, following, chances = mdp.P.indptr.tolist(), mdp.P.indices.tolist(), mdp.P.data.tolist()
+    for s, rewards in enumerate(mdp.r.tolist()):
+        yield f"state {s} [0] init"
+        for a in np.flatnonzero(mdp.mask[s]):
+            yield f"\taction {a} [{rewards[a]!r}]"
+            pair = s * mdp.n_actions + a
+            yield from (f"\t\t{following[k]} : {chances[k]!r}" for k in range(ends[pair], ends[pair + 1]))
 
 
 def second_modulus(values):

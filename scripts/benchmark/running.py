@@ -18,16 +18,25 @@ class Outcome(NamedTuple):
     remark: str = ""
 
 
+def duration(seconds: float) -> str:
+    return f"{seconds:.3g} s" if seconds >= 0.1 else f"{1000 * seconds:.3g} ms"
+
+
 def measure(job: Job, name: str, connection) -> None:
-    """The best of up to five runs within about two seconds. Preparing the input is not timed."""
+    """The best of up to five runs within about a second. Preparing the input is not timed.
+
+    The first run may load code, so there is a second one unless it took over three seconds.
+    """
     warnings.simplefilter("ignore")
     try:
         run, times = job.contestants[name](job.model()), []
         connection.send(None)
-        while len(times) < 5 and sum(times) < 2:
+        while len(times) < 5 and sum(times) < (3 if len(times) < 2 else 1):
             started = time.perf_counter()
             result = run()
             times.append(time.perf_counter() - started)
+            if callable(result):  # reading the answer out is not part of the job
+                result = result()
             answer, remark = result if isinstance(result, tuple) else (result, "")
             peak = max(resource.getrusage(who).ru_maxrss for who in (resource.RUSAGE_SELF, resource.RUSAGE_CHILDREN))
             connection.send(
