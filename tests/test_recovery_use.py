@@ -10,7 +10,18 @@ import numpy as np
 import pytest
 from builders import kernel
 
-from stablemix import MDP, Limit, ModelError, Schedule, after_forcing, discretize, optimal_plan, recover
+from stablemix import (
+    MDP,
+    Limit,
+    ModelError,
+    Schedule,
+    TabularEnv,
+    after_forcing,
+    discretize,
+    measure_mixing,
+    optimal_plan,
+    recover,
+)
 from stablemix.cli import main
 from stablemix.files import read_archive, write_archive
 
@@ -53,6 +64,28 @@ def test_a_fleet_that_calls_predict_has_the_planned_load(mdp, schedule):
     assert (state == 31).all()
 
 
+class OwnStep(TabularEnv):
+    def step(self, action):
+        return super().step(action)
+
+
+@pytest.mark.parametrize(("method", "rollouts"), [("vector", 20_000), ("cohort", 10**9), ("step", 1000)])
+def test_measure_mixing_rolls_it_out(mdp, schedule, method, rollouts):
+    result = measure_mixing(OwnStep(mdp) if method == "step" else mdp, schedule, rollouts=rollouts, steps=25, seed=0)
+    assert (result.method, result.follows_model) == (method, True)
+    assert result.exact == pytest.approx(schedule.tv_curve(25))
+    assert result.tv[20] <= 0.01 + 2 * result.floor
+    assert np.abs(result.tv - schedule.then.tv_curve(25, schedule.start)).max() > 0.2  # not the usual policy's curve
+
+
+def test_measure_mixing_takes_another_start_or_fewer_steps(mdp, schedule):
+    assert measure_mixing(mdp, schedule, steps=5, seed=0).exact == pytest.approx(schedule.tv_curve(5))
+    result = measure_mixing(mdp, schedule, start=after_forcing(mdp, "off", 30), seed=0)
+    assert result.follows_model
+    assert result.steps > 20
+    assert result.exact[20] > 0.01
+
+
 def test_each_unit_counts_its_own_steps(schedule):
     _, state = schedule.predict([0, 1, 2], state=[5, 90, 7], episode_start=[False, False, True])
     assert state.tolist() == [6, 91, 1]
@@ -81,8 +114,11 @@ def test_stable_baselines_evaluates_it(schedule):
 def test_a_schedule_on_a_grid_takes_raw_observations():
     env = gym.make("stablemix/ContinuousThermostat-v0")
     model = discretize(env, [8, 2], seed=0)
-    action, _ = recover(model, model.initial, steps=5, epsilon=0.5).predict(env.reset(seed=0)[0])
-    assert env.action_space.contains(action)
+    schedule = recover(model, model.initial, steps=5, epsilon=0.5)
+    assert env.action_space.contains(schedule.predict(env.reset(seed=0)[0])[0])
+    assert measure_mixing(schedule.mdp, schedule, cohort=True, seed=0).follows_model
+    with pytest.raises(ModelError, match="states none"):
+        measure_mixing(env, schedule)
 
 
 def test_the_staggered_restart_is_the_mean_over_the_delays(mdp, schedule):

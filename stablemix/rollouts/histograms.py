@@ -1,8 +1,11 @@
-"""Three ways to the state histograms of rollouts: (groups, S) counts for every step from t = 0."""
+"""Three ways to the state histograms of rollouts: (groups, S) counts for every step from t = 0.
+
+A schedule has `first` policies, one for each step before `policy` takes over.
+"""
 
 from bisect import bisect
 from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from itertools import chain
 
 import numpy as np
@@ -24,6 +27,11 @@ def _group_sizes(rollouts: int) -> Ints:
     return sizes
 
 
+def _stretches(first: Sequence[Floats], policy: Floats, steps: int) -> list[tuple[Floats, int]]:
+    """Each table that is used, and for how many steps."""
+    return [*((table, 1) for table in first[:steps]), (policy, max(steps - len(first), 0))]
+
+
 def counted(states_by_step: Iterable[Ints], rollouts: int, n_states: int) -> Iterator[Ints]:
     """Count states that are given for every rollout."""
     sizes = _group_sizes(rollouts)
@@ -33,43 +41,66 @@ def counted(states_by_step: Iterable[Ints], rollouts: int, n_states: int) -> Ite
 
 
 def vector_histograms(
-    mdp: MDP, policy: Floats, start: Floats, rollouts: int, steps: int, rng: np.random.Generator
+    mdp: MDP,
+    policy: Floats,
+    start: Floats,
+    rollouts: int,
+    steps: int,
+    rng: np.random.Generator,
+    first: Sequence[Floats] = (),
 ) -> Iterator[Ints]:
     """Step every rollout, all at once, in the native vector environment."""
     envs = TabularVectorEnv(mdp, rollouts)
     envs.np_random = rng
-    first, _ = envs.reset(options={"state": rng.choice(mdp.n_states, rollouts, p=start)})
-    return counted(chain([first], envs.follow(policy, steps)), rollouts, mdp.n_states)
+    initial, _ = envs.reset(options={"state": rng.choice(mdp.n_states, rollouts, p=start)})
+    later = chain.from_iterable(envs.follow(table, count) for table, count in _stretches(first, policy, steps))
+    return counted(chain([initial], later), rollouts, mdp.n_states)
 
 
 def cohort_histograms(
-    mdp: MDP, policy: Floats, start: Floats, rollouts: int, steps: int, rng: np.random.Generator
+    mdp: MDP,
+    policy: Floats,
+    start: Floats,
+    rollouts: int,
+    steps: int,
+    rng: np.random.Generator,
+    first: Sequence[Floats] = (),
 ) -> Iterator[Ints]:
     """Draw the counts themselves. They have the same law as those of single rollouts."""
-    sampler, possible = CohortSampler(mdp.chain(policy)), np.flatnonzero(start)
-    sizes = _group_sizes(rollouts)
+    possible, sizes = np.flatnonzero(start), _group_sizes(rollouts)
     counts: Ints = np.zeros((len(sizes), mdp.n_states), dtype=np.int64)
     counts[:, possible] = rng.multinomial(sizes, start[possible])
     yield counts
-    for _ in range(steps):
-        counts = sampler.move(counts, rng)
-        yield counts
+    for table, count in _stretches(first, policy, steps):
+        sampler = CohortSampler(mdp.chain(table))
+        for _ in range(count):
+            counts = sampler.move(counts, rng)
+            yield counts
 
 
 def stepped_paths(
-    simulator: FiniteSimulator, policy: Floats, start: Floats, rollouts: int, steps: int, rng: np.random.Generator
+    simulator: FiniteSimulator,
+    policy: Floats,
+    start: Floats,
+    rollouts: int,
+    steps: int,
+    rng: np.random.Generator,
+    first: Sequence[Floats] = (),
 ) -> tuple[Ints, Counter[tuple[int, int]]]:
     """Call the environment's own `step`.
 
     Returns the positions visited, (steps + 1, rollouts), and how often each (row of P, next state) occurred.
     """
     paths = np.empty((steps + 1, rollouts), dtype=np.min_scalar_type(len(start)))
-    rows, transitions = CachedRows(sp.csr_array(policy)), Counter[tuple[int, int]]()
+    tables: list[CachedRows] = []
+    for table, count in _stretches(first, policy, steps):
+        tables += [CachedRows(sp.csr_array(table))] * count
+    transitions = Counter[tuple[int, int]]()
     actions = [simulator.spaces.actions.values(column) for column in range(policy.shape[1])]
     with progress_bar("Rolling out", rollouts, "rollout") as bar:
         for rollout, wanted in enumerate(rng.choice(len(start), rollouts, p=start).tolist()):
             path, pairs = [simulator.begin(wanted)], []
-            for uniform in rng.random(steps).tolist():
+            for rows, uniform in zip(tables, rng.random(steps).tolist(), strict=True):
                 edges, columns = rows[path[-1]]
                 column = columns[bisect(edges, uniform)]
                 pairs.append(path[-1] * len(actions) + column)

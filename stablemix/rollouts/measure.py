@@ -1,6 +1,6 @@
 """Roll a policy out, and set its measured mixing beside the model's prediction."""
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import nullcontext
 from functools import partial
 from typing import Any
@@ -23,6 +23,7 @@ from stablemix.errors import ModelError
 from stablemix.evaluation import Evaluation, Model, analysed_law, evaluate, policy_of_agent
 from stablemix.mdp import MDP, as_mdp
 from stablemix.parameters import whole
+from stablemix.planning import Schedule
 from stablemix.progress import progress_bar
 from stablemix.rollouts.histograms import cohort_histograms, counted, stepped_paths, vector_histograms
 from stablemix.rollouts.long_run import Act, Experiment, measure_against_long_run, on_box, on_finite_spaces, on_grid
@@ -59,7 +60,8 @@ def measure_mixing(
 
     Args:
         env: An environment or an `MDP`. Rollouts run on a copy, with no time limit, and restart when an episode ends.
-        agent: An agent, a plan, a policy table, or a Stable-Baselines3 model.
+        agent: An agent, a plan, a policy table, or a Stable-Baselines3 model. Or a `Schedule`, from its own start by
+            default, where the environment states its model.
         rollouts: How many, up to 10¹². Beyond 10⁷, our own environments switch to cohort mode.
         steps: Their length. By default, a little longer than it takes to reach the noise floor.
         start: A state's label or a law, or in a continuous environment one or several observations. By default, the
@@ -96,6 +98,15 @@ def measure_mixing(
     if isinstance(env, GridModel):
         single, continuous, planned_on = env.env, env.env is not None, env
     grid = planned_on if continuous and isinstance(planned_on, GridModel) else None
+    first: Sequence[Floats] = ()
+    if isinstance(agent, Schedule):
+        if single is not None and not cohort and (continuous or not _has_readable_model(single)):
+            raise ModelError(
+                "A schedule is measured against a model, and this environment states none. Pass schedule.mdp, with "
+                "cohort=True if it is a grid, or step the environment with schedule.predict."
+            )
+        first, start = list(agent.policies), agent.start if start is None else start
+        agent = agent.then
     if single is not None and continuous and not cohort:
         if grid is not None:
             evaluation = evaluate(grid, agent)
@@ -115,7 +126,8 @@ def measure_mixing(
         return measure_against_long_run(experiment, rollouts, steps)
     evaluation = evaluate(mdp, policy_of_agent(agent, env))
     stepped = None if cohort or single is None or _moves_as_its_model(single) else single
-    return _against_model(evaluation, stepped, _start(evaluation, start), rollouts, steps, cohort, rng)
+    first = [mdp.as_policy(policy) for policy in first]
+    return _against_model(evaluation, first, stepped, _start(evaluation, start), rollouts, steps, cohort, rng)
 
 
 def _acting(agent: Any, env: object, single: gym.Env, rng: np.random.Generator) -> Act:
@@ -180,6 +192,7 @@ def _given_start(mdp: MDP, given: object) -> Start:
 
 def _against_model(
     evaluation: Evaluation,
+    first: Sequence[Floats],
     stepped: gym.Env | None,
     start: Start,
     rollouts: int,
@@ -187,35 +200,41 @@ def _against_model(
     cohort: bool,
     rng: np.random.Generator,
 ) -> Measurement:
-    """`stepped` is the environment to step one move at a time, or None to draw from the model."""
+    """`stepped` is the environment to step one move at a time, or None to draw from the model.
+
+    A schedule has `first` policies, one for each step before the evaluated one takes over.
+    """
     mdp, law, agreement = evaluation.mdp, start.law, None
     assert law is not None
     if stepped is None:
         method = "cohort" if cohort or rollouts > MOST_VECTOR_ROLLOUTS else "vector"
-        steps = steps or _steps_to_floor(evaluation, law, rollouts, MOST_DEFAULT_STEPS[method])
+        steps = steps or _steps_to_floor(evaluation, first, law, rollouts, MOST_DEFAULT_STEPS[method])
         draw = cohort_histograms if method == "cohort" else vector_histograms
-        histograms = _with_progress(draw(mdp, evaluation.policy, law, rollouts, steps, rng), steps)
+        histograms = _with_progress(draw(mdp, evaluation.policy, law, rollouts, steps, rng, first), steps)
     else:
         method, simulator = "step", FiniteSimulator(private_copy(stepped), int(rng.integers(2**32)))
         likely = simulator.likely_start(law, rng)
-        steps = steps or _steps_to_floor(evaluation, likely, rollouts, MOST_DEFAULT_STEPS[method])
+        steps = steps or _steps_to_floor(evaluation, first, likely, rollouts, MOST_DEFAULT_STEPS[method])
         if rollouts * steps > MOST_SINGLE_STEPS:
             raise ModelError(
                 f"{rollouts:,} rollouts of {steps:,} steps are too many to take one at a time; the limit is "
                 f"{MOST_SINGLE_STEPS:,} steps in all. Pass cohort=True to draw them from the model instead."
             )
-        paths, transitions = stepped_paths(simulator, evaluation.policy, law, rollouts, steps, rng)
+        paths, transitions = stepped_paths(simulator, evaluation.policy, law, rollouts, steps, rng, first)
         histograms, agreement = counted(paths, rollouts, mdp.n_states), check_agreement(mdp, transitions)
         if not simulator.obeyed:
             law = np.bincount(paths[0], minlength=mdp.n_states) / rollouts
             start = Start.own(law, was_set=False)
-    decay, chain = measure_decay(histograms, evaluation.limit(law)), evaluation.chain
+    *scheduled, handed_over = _laws_under(mdp, first, law)
+    steady, chain = evaluation.limit(handed_over), evaluation.chain
+    decay, later = measure_decay(histograms, steady), evaluation.tv_curve(max(steps - len(first), 0), handed_over)
+    has_tail = chain.converges and not first
     obstacle = None
     if evaluation.slem >= 1 and not chain.converges:
         obstacle = "is periodic" if chain.blocks.n_classes == 1 else f"has {chain.blocks.n_classes:,} recurrent classes"
     return Measurement(
         **vars(decay),
-        exact=evaluation.tv_curve(steps, law),
+        exact=np.concatenate([[tv_distance(each, steady) for each in scheduled], later])[: steps + 1],
         slem=float(evaluation.slem),
         slem_error=float(evaluation.slem_error),
         start=start.name,
@@ -223,7 +242,7 @@ def _against_model(
         method=method,
         agreement=agreement,
         obstacle=obstacle,
-        carry_on=_carry_on(evaluation, law, rng) if chain.converges else None,
+        carry_on=_carry_on(evaluation, law, rng) if has_tail else None,
     )
 
 
@@ -233,14 +252,23 @@ def _carry_on(evaluation: Evaluation, start: Floats, rng: np.random.Generator) -
     return partial(measure_tail, chain, evaluation.stationary, evaluation.slem, evaluation.slem_error, start, seed)
 
 
-def _steps_to_floor(evaluation: Evaluation, start: Floats, rollouts: int, most: int) -> int:
-    """A quarter more than the exact distance takes to sink to the noise floor."""
+def _laws_under(mdp: MDP, policies: Sequence[Floats], start: Floats) -> list[Floats]:
+    """The law before each policy's step, and after the last."""
+    laws = [start]
+    for policy in policies:
+        laws.append(laws[-1] @ mdp.chain(policy))
+    return laws
+
+
+def _steps_to_floor(evaluation: Evaluation, first: Sequence[Floats], start: Floats, rollouts: int, most: int) -> int:
+    """A quarter more than the exact distance takes to sink to the noise floor, after any `first` policies."""
+    start = _laws_under(evaluation.mdp, first, start)[-1]
     most = STEPS_WITHOUT_MIXING if evaluation.slem >= 1 else most
     steady = evaluation.limit(start)
     floor = max(noise_floor(steady, rollouts), 1 / rollouts)
     distances = (tv_distance(law, steady) for law in evaluation.laws(most, start))
     sunk = next((step for step, distance in enumerate(distances) if distance <= floor), most)
-    return min(max(sunk + sunk // 4, FEWEST_DEFAULT_STEPS), most)
+    return len(first) + min(max(sunk + sunk // 4, FEWEST_DEFAULT_STEPS), most)
 
 
 def _with_progress(histograms: Iterable[Ints], steps: int) -> Iterator[Ints]:

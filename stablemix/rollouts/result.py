@@ -102,7 +102,8 @@ class Measurement(Decay):
     def tail(self) -> Tail | None:
         """The same start carried on by cohorts from the model, until the slowest mode shows.
 
-        It is drawn on first use. It is None for a chain that never mixes, and where the environment states no model.
+        It is drawn on first use. It is None for a chain that never mixes, for a schedule, and where the environment
+        states no model.
         """
         return None if self.carry_on is None else self.carry_on()
 
@@ -121,7 +122,9 @@ class Measurement(Decay):
         follows = "They follow the exact curve to within sampling noise."
         if self.obstacle:
             return [follows, f"The SLEM is 1: the policy's chain {self.obstacle}."]
-        if self.tail is None or self.tail.rate is None:
+        if self.tail is None:
+            return [follows]
+        if self.tail.rate is None:
             return [follows, f"The distance vanishes abruptly, so it has no slope; the SLEM is {self._slem_text}."]
         late = f"Carried on, the distance shrinks by {format_slem(self.tail.rate)} a step"
         if self._is_near_slem(self.tail.rate):
