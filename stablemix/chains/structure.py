@@ -30,8 +30,10 @@ class Blocks(NamedTuple):
         """The state with the most weight in each recurrent class, in the order of the blocks."""
         if self.n_classes == 1:
             return np.argmax(np.where(self.recurrent, weight, -np.inf), keepdims=True)
-        by_block = np.lexsort((weight, self.of_state))
-        return by_block[np.cumsum(np.bincount(self.of_state)) - 1][self.closed]
+        states = np.flatnonzero(self.recurrent)
+        by_block = states[np.lexsort((weight[states], self.of_state[states]))]
+        ends = np.cumsum(np.bincount(self.of_state[states], minlength=len(self.closed)))
+        return by_block[ends[self.closed] - 1]
 
 
 def blocks(graph: Sparse) -> Blocks:

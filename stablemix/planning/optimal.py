@@ -10,8 +10,9 @@ from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
+import scipy.sparse as sp
 
-from stablemix.arrays import Bools, Floats, Ints, Sparse, group_sums, peak, row_of_entries
+from stablemix.arrays import Bools, Floats, Ints, Sparse, peak
 from stablemix.chains.iteration import after, reward_scale
 from stablemix.chains.long_run import COMPILED_STATES, OVERFLOW, LongRun, Method
 from stablemix.chains.structure import Blocks, blocks
@@ -279,7 +280,7 @@ class _Problem:
             if now is not record and (now.gains_over(record) >= 0).all():
                 record = now
             seen.add(hash(now.actions.tobytes()))
-            step = self.raised_gain(now) or self.raised_bias(now)
+            step = self.improved(now)
             actions = step.actions
             if hash(actions.tobytes()) in seen:  # unchanged, or going round among ties that rounding decides
                 self.check_decided(now)
@@ -307,14 +308,15 @@ class _Problem:
                 "actions there cannot be ranked. For every practical purpose the model falls apart into classes."
             )
 
-    def raised_gain(self, now: _Evaluated) -> _Step | None:
-        """Raise P g, if that is possible anywhere."""
+    def improved(self, now: _Evaluated) -> _Step:
+        """Raise P g where possible. Failing that, raise r + P h among the actions that keep P g."""
+        surplus = (self.reward - now.origin) - now.gains[:, None]
         if now.has_one_gain:
-            return None
+            return self.raised_bias(now, surplus)
         drift, noise = self.gain_drift(now)
-        rising = drift > noise
+        rising = drift > 10 * noise  # well past what the bias step may give away, so that the two do not alternate
         if not rising.any():
-            return None
+            return self.raised_bias(now, np.where(drift < -noise, -np.inf, surplus))
         best = np.where(rising, drift, -np.inf).argmax(axis=1)
         actions = np.where(rising.any(axis=1), best, now.actions)
         return _Step(actions, drift, np.where(self.mdp.mask, 0, -np.inf), now.gains, now.gain_noise)
@@ -322,18 +324,14 @@ class _Problem:
     def gain_drift(self, now: _Evaluated) -> tuple[Floats, Floats]:
         """Σₜ P(t|s,a) (g(t) − g(s)) and its rounding error. Equal gains add no error, so rare moves count."""
         steps = self.differences(now.gains)
-        noise = now.gain_noise[self.mdp.P.indices] + now.gain_noise[self.state_of_entry]
+        noise = now.gain_noise[self.next_of_entry] + now.gain_noise[self.state_of_entry]
         real = np.abs(steps) > noise
         drift = self.expected(np.where(real, steps, 0))
         drift.ravel()[self.first_pairs + now.actions] = 0
         return drift, self.expected(np.where(real, noise, 0))
 
-    def raised_bias(self, now: _Evaluated) -> _Step:
-        """Raise r + P h among the actions that keep P g. Plain sums serve while they find something or are accurate."""
-        surplus = (self.reward - now.origin) - now.gains[:, None]
-        if not now.has_one_gain:
-            drift, noise = self.gain_drift(now)
-            surplus[drift < -noise] = -np.inf
+    def raised_bias(self, now: _Evaluated, surplus: Floats) -> _Step:
+        """Raise surplus + P h. Plain sums serve while they find something, or are accurate."""
         least_noise = TOLERANCE * now.scale
         plain_error = max(ROUNDING, now.long_run.error) * np.abs(now.bias).max()
         if plain_error <= 1e-6 * np.abs(now.reward).max():  # or it would hide most of the improvements
@@ -373,22 +371,28 @@ class _Problem:
         return best_values, least_noise
 
     @cached_property
-    def pair_of_entry(self) -> Ints:
-        return row_of_entries(self.mdp.P).astype(np.intp)
+    def chances(self) -> Sparse:
+        """P with a column of its own for each entry."""
+        P = self.mdp.P
+        return sp.csr_array((P.data, np.arange(P.nnz, dtype=P.indptr.dtype), P.indptr), shape=(P.shape[0], P.nnz))
 
     @cached_property
     def state_of_entry(self) -> Ints:
-        return self.pair_of_entry // self.mdp.n_actions
+        return np.repeat(np.arange(self.mdp.n_states), np.diff(self.mdp.P.indptr[:: self.mdp.n_actions]))
+
+    @cached_property
+    def next_of_entry(self) -> Ints:
+        return self.mdp.P.indices.astype(np.intp)  # NumPy would convert them at every use
 
     @cached_property
     def moving(self) -> Floats:
         return self.expected(np.where(self.mdp.P.indices == self.state_of_entry, 0.0, 1.0))
 
     def differences(self, per_state: Floats) -> Floats:
-        return per_state[self.mdp.P.indices] - per_state[self.state_of_entry]
+        return per_state[self.next_of_entry] - per_state[self.state_of_entry]
 
     def expected(self, per_entry: Floats) -> Floats:
-        return group_sums(self.pair_of_entry, self.mdp.P.data * per_entry, self.reward.size).reshape(self.reward.shape)
+        return (self.chances @ per_entry).reshape(self.reward.shape)
 
     def towards_best_class(self, now: _Evaluated) -> _Evaluated:
         """Route every state to the class with the most gain, if all can get there. Improvement alone crawls."""
