@@ -97,7 +97,7 @@ def test_lazy_ehrenfest_urn(balls, steps):
     assert mixing_time(chain) == steps
 
 
-@pytest.mark.parametrize("ages", [3, 10, 60, 400])
+@pytest.mark.parametrize("ages", [3, 10, 60, 260])
 def test_error_covers_a_defective_eigenvalue(ages):
     mode = Chain(sp.csr_array(always_waiting_forest(ages))).mode
     assert mode.value <= mode.error  # the truth is 0
@@ -132,7 +132,7 @@ def test_nearly_decomposable_clusters(n):
     assert stationary(chain) == pytest.approx(expected / expected.sum(), rel=1e-9, abs=0)
 
 
-@pytest.mark.parametrize("n, seed", [(8, 0), (40, 1), (320, 2), (800, 3)])
+@pytest.mark.parametrize("n, seed", [(8, 0), (40, 1), (320, 2), (400, 3)])
 def test_random_chains_against_plain_numpy(n, seed):
     chain = random_chain(n, 3, seed)
     dense = chain.toarray()

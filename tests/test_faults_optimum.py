@@ -7,6 +7,7 @@ from builders import birth_death, chain_of, kernel, limit_matrix, random_chain, 
 
 from stablemix import MDP, evaluate
 from stablemix.planning.optimal import solve_optimal
+from stablemix.planning.routing import with_one_class
 
 
 def in_binary_fractions(mdp):
@@ -58,6 +59,15 @@ def test_a_penalty_does_what_a_mask_does(penalty):
         expected, found = solve_optimal(masked), solve_optimal(priced)
         assert (found.policy == expected.policy).all(), seed
         assert found.advantage[masked.mask] == pytest.approx(expected.advantage[masked.mask], abs=1e-9), seed
+
+
+def test_routes_to_the_kept_class_avoid_ruinous_actions():
+    """On a line, the actions stay, step down, and jump to state 0 at a price."""
+    n = 6
+    P = [np.eye(n), np.eye(n)[np.maximum(np.arange(n) - 1, 0)], np.eye(n)[[0] * n]]
+    mdp = MDP(P, np.arange(n)[:, None] - [0, 1, 1e9], layout="ass")
+    policy = with_one_class(mdp, np.eye(3)[[0] * n], mass=np.eye(n)[0])
+    assert policy.argmax(axis=1).tolist() == [0, 1, 1, 1, 1, 1]
 
 
 def test_a_ruinous_trap_blurs_no_other_gain():

@@ -31,6 +31,7 @@ def settled(advance: Callable[[Floats], tuple[Floats, float]], vector: Floats, t
 
 
 def after(matrix: Matrix, vectors: Floats, steps: int) -> Floats:
+    """matrix^steps · vectors."""
     for _ in range(steps):
         vectors = matrix @ vectors
     return vectors

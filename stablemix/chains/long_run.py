@@ -25,6 +25,8 @@ MANY_SWEEPS = 2000  # about the cost of the multilevel solver
 
 
 class Method(Enum):
+    """The solvers, in the modules `sweeps`, `multilevel`, `linear` and `elimination`."""
+
     FEW_SWEEPS = auto()
     MANY_SWEEPS = auto()
     MULTILEVEL = auto()

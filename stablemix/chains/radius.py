@@ -86,6 +86,7 @@ class Deflated:
 
 
 def radius(block: Deflated) -> Radius:
+    """By the quickest method that is accurate. An error of 1 means that none converged."""
     n = block.matrix.shape[0]
     if block.matrix.nnz <= 3 * n and (found := _tridiagonal(block)):
         return found

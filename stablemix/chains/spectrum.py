@@ -108,6 +108,7 @@ def _deflated(block: Sparse, u: Floats, closed: bool) -> Deflated:
 
 
 def scaled(matrix: Sparse, u: Floats) -> Sparse:
+    """diag(eᵘ) M diag(e⁻ᵘ)."""
     if np.ptp(u) < 300:  # the factors themselves are within range
         factors = np.exp(u - u.max())
         return with_data(matrix, matrix.data * (np.repeat(factors, np.diff(matrix.indptr)) / factors[matrix.indices]))

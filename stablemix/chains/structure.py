@@ -37,6 +37,7 @@ class Blocks(NamedTuple):
 
 
 def blocks(graph: Sparse) -> Blocks:
+    """The strongly connected blocks of the graph that has an edge for each stored entry."""
     count, label = csgraph.connected_components(graph, connection="strong")
     closed = np.ones(count, dtype=bool)
     if count > 1:

@@ -18,16 +18,16 @@ from stablemix.chains.long_run import COMPILED_STATES, OVERFLOW, LongRun, Method
 from stablemix.chains.structure import Blocks, blocks
 from stablemix.errors import PlanningError
 from stablemix.mdp import MDP
-from stablemix.planning.routing import one_hot, routed, steered, with_one_class
+from stablemix.planning.routing import one_hot, routed, sensible_actions, steered, with_one_class
 
 TOLERANCE = 1e-11  # relative to the numbers that are compared
 ROUNDING = 1e-13  # of a linear solve, relative to its solution
 ASTRONOMICAL = 1e18  # steps: only a long climb against a drift takes so many
-RUINOUS = 1e4  # a loss of this many times the range of the states' best rewards usually stands for "unavailable"
 POLICY_SWEEPS = 16  # after each Bellman step of value iteration: together they cost about as much as it does
 MOST_VALUE_ROUNDS = 60
 PATIENCE = 5  # rounds in which value iteration must cut its error to a quarter
 MEDIUM_TERM = 24  # steps in which a policy settles into a region, but seldom leaves it
+STALL = 8  # steps with no more gain, after which a better class may be closing one state at a time
 MOST_LOOKAHEADS = 200  # after these only Howard's own steps are taken, which are sure to end
 
 
@@ -141,6 +141,8 @@ class _Step(NamedTuple):
 
 
 class _Problem:
+    """A model with a reward, which is −inf where an action is unavailable."""
+
     def __init__(self, mdp: MDP, reward: Floats) -> None:
         self.mdp, self.reward = mdp, np.where(mdp.mask, reward, -np.inf)
         self.first_pairs = np.arange(mdp.n_states) * mdp.n_actions
@@ -193,10 +195,7 @@ class _Problem:
 
     def without_ruinous_actions(self) -> "_Problem | None":
         """The problem with a mask in place of huge penalties, if it has any. Solving it first breaks ties alike."""
-        best = self.chosen(self.reward, self.reward.argmax(axis=1))
-        loss = best[:, None] - self.reward
-        ordinary = np.ptp(best) or loss.min(where=loss > 0, initial=np.inf)
-        sensible = self.mdp.mask & (loss <= RUINOUS * ordinary)
+        sensible = sensible_actions(self.reward)
         if np.array_equal(sensible, self.mdp.mask):
             return None
         return _Problem(MDP(self.mdp.P, mask=sensible, initial=self.mdp.initial), self.reward)
@@ -259,6 +258,7 @@ class _Problem:
         return total / MEDIUM_TERM
 
     def policy_iteration(self, now: _Evaluated) -> tuple[_Evaluated, Floats]:
+        """The policy that no step improves, and its Q values."""
         seen: set[int] = set()
         deep: set[int] = set()  # policies with an overflowing bias, from which no step is sure to be an improvement
         record, stalled = None, 0
@@ -271,12 +271,7 @@ class _Problem:
                 self.check_decided(now)
             if now.trapped.any():
                 deep.add(hash(now.actions.tobytes()))
-            if now.blocks.n_classes > 1 and not stalled:
-                now = self.towards_best_class(now)
-            elif stalled % 8 == 7 or now.favoured.any():
-                now = self.into_slow_region(now)
-            if now.stranded.any():
-                now = self.out_of_slow_region(now)
+            now = self.after_leaps(now, stalled)
             if now is not record and (now.gains_over(record) >= 0).all():
                 record = now
             seen.add(hash(now.actions.tobytes()))
@@ -294,6 +289,14 @@ class _Problem:
                 now = self.evaluated_or_steered(actions, now)
         raise PlanningError("Policy iteration did not settle.")
 
+    def after_leaps(self, now: _Evaluated, stalled: int) -> _Evaluated:
+        """Shortcuts where Howard's steps would crawl. `stalled` counts the steps since the gain last rose."""
+        if now.blocks.n_classes > 1 and stalled == 0:
+            now = self.towards_best_class(now)
+        elif now.favoured.any() or (stalled + 1) % STALL == 0:
+            now = self.into_slow_region(now)
+        return self.out_of_slow_region(now) if now.stranded.any() else now
+
     def looked_ahead(self, now: _Evaluated, step: _Step) -> Ints:
         from stablemix.planning.lookahead import looked_ahead
 
@@ -305,7 +308,7 @@ class _Problem:
         if len(undecided):
             raise PlanningError(
                 f"The chain takes over 1e250 steps to get away from {self.mdp.name_state(undecided[0])}, so the "
-                "actions there cannot be ranked. For every practical purpose the model falls apart into classes."
+                "actions there cannot be ranked. Allow a way out, such as a restart with a probability of 1e-12."
             )
 
     def improved(self, now: _Evaluated) -> _Step:

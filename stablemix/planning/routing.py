@@ -7,9 +7,20 @@ from stablemix.arrays import Bools, Floats, Ints, peak, row_of_entries, with_dat
 from stablemix.chains.structure import blocks, hops_from
 from stablemix.mdp import MDP
 
+RUINOUS = 1e4  # a loss of this many times the range of the states' best rewards usually stands for "unavailable"
+
 
 def with_one_class(mdp: MDP, policy: Floats, mass: Floats) -> Floats:
-    """Keep the recurrent class with the most mass, of those that every state can reach, and route the rest to it."""
+    """Keep the recurrent class with the most mass, of those that every state can reach, and route the rest to it.
+
+    Args:
+        mdp: The model.
+        policy: An (S, A) table.
+        mass: A weight for each state, such as a long-run law.
+
+    Returns:
+        A policy with one recurrent class, or the given one if the model has none.
+    """
     found = blocks(mdp.chain(policy))
     if found.n_classes == 1:
         return policy
@@ -25,11 +36,29 @@ def routed(mdp: MDP, policy: Floats, target: Ints) -> Floats | None:
 
 
 def steered(mdp: MDP, policy: Floats, region: Bools) -> Floats | None:
-    """The policy inside a region, and a short way into it outside. None if some state has no way in."""
+    """The policy inside a region, and a short way into it outside. None if some state has no way in.
+
+    Ruinous actions are taken only if there is no way without them.
+    """
     if region.all():
         return policy
+    sensible = sensible_actions(np.where(mdp.mask, mdp.r, -np.inf))
+    actions = None if np.array_equal(sensible, mdp.mask) else _way_in(mdp, sensible, region)
+    if actions is None:
+        actions = _way_in(mdp, mdp.mask, region)
+    return None if actions is None else np.where(region[:, None], policy, one_hot(actions, mdp.n_actions))
+
+
+def sensible_actions(reward: Floats) -> Bools:
+    """The pairs that are neither unavailable, with a reward of −inf, nor priced as if they were."""
+    best = reward[np.arange(len(reward)), reward.argmax(axis=1)]
+    loss = best[:, None] - reward
+    return loss <= RUINOUS * np.ptp(best)
+
+
+def _way_in(mdp: MDP, allowed: Bools, region: Bools) -> Ints | None:
     # A step costs 1/probability, the tries that it takes, so routes avoid unlikely moves.
-    steps = mdp.graph
+    steps = mdp.graph if allowed is mdp.mask else mdp.chain(allowed.astype(float))
     distance, following, _ = dijkstra(
         with_data(steps, 1 / steps.data.clip(1e-100, 1)).T.tocsr(),
         indices=np.flatnonzero(region),
@@ -40,12 +69,13 @@ def steered(mdp: MDP, policy: Floats, region: Bools) -> Floats | None:
         return None
     pairs = row_of_entries(mdp.P)
     on_route = mdp.P.indices == following[pairs // mdp.n_actions]
-    chance = np.bincount(pairs[on_route], mdp.P.data[on_route], policy.size).reshape(policy.shape)
-    best = np.where(chance >= chance.max(axis=1, keepdims=True), mdp.r, -np.inf).argmax(axis=1)
-    return np.where(region[:, None], policy, one_hot(best, mdp.n_actions))
+    chance = np.bincount(pairs[on_route], mdp.P.data[on_route], allowed.size).reshape(allowed.shape)
+    chance = np.where(allowed, chance, -1)
+    return np.where(chance >= chance.max(axis=1, keepdims=True), mdp.r, -np.inf).argmax(axis=1)
 
 
 def one_hot(actions: Ints, n_actions: int) -> Floats:
+    """The (S, A) table of a deterministic policy."""
     table = np.zeros((len(actions), n_actions))
     table[np.arange(len(actions)), actions] = 1
     return table
