@@ -4,6 +4,7 @@ import math
 import time
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
+from contextvars import ContextVar
 from numbers import Real
 from typing import Any
 
@@ -13,7 +14,7 @@ from stablemix.threads import one_blas_thread
 
 
 class OutOfTime(Exception):
-    pass
+    """Unwinds to the enclosing `Deadline.working`."""
 
 
 class Deadline:
@@ -37,6 +38,10 @@ class Deadline:
         if self._bar is not None:
             self._bar.update()
 
+    def overtime(self) -> "Deadline":
+        """A little more time, in which to check the policy that this deadline cut short."""
+        return Deadline(None if self.limit is None else max(self.seconds_left, 0) + max(1.0, self.limit / 10))
+
     @contextmanager
     def share(self, fraction: float) -> Iterator["Deadline"]:
         """A deadline with a part of the time that is left, so that later work still gets its turn."""
@@ -51,6 +56,7 @@ class Deadline:
         with ExitStack() as stack:
             self._bar = stack.enter_context(progress_bar(description))
             stack.enter_context(one_blas_thread())
+            stack.callback(_RUNNING.reset, _RUNNING.set(self))
             try:
                 yield
             except OutOfTime:
@@ -58,3 +64,13 @@ class Deadline:
             except KeyboardInterrupt:
                 self.outcome, self.stopped = "interrupted", True
         self._bar = None
+
+
+_RUNNING: ContextVar[Deadline | None] = ContextVar("deadline", default=None)
+
+
+def check_deadline() -> None:
+    """For long computations that a planner may call: stop if the deadline that is `working` has passed."""
+    running = _RUNNING.get()
+    if running is not None and running.seconds_left <= 0:
+        raise OutOfTime

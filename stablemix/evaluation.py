@@ -1,18 +1,18 @@
 """The exact long-run values of a policy."""
 
 import math
-from collections.abc import Hashable, Iterator, Mapping
+from collections.abc import Hashable, Iterator
 from dataclasses import dataclass
 from functools import cached_property, singledispatch
 from itertools import islice
-from typing import TYPE_CHECKING, TypeAlias, cast
+from typing import TYPE_CHECKING, Any, TypeAlias, cast
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from stablemix.arrays import Floats, read_only
 from stablemix.chains import AtLeast, Chain
-from stablemix.chains.mixing import evolve
+from stablemix.chains.mixing import AtLeastMean, evolve
 from stablemix.errors import ModelError
 from stablemix.formatting import format_slem, format_steps
 from stablemix.mdp import MDP, as_mdp
@@ -22,7 +22,7 @@ if TYPE_CHECKING:
     import gymnasium as gym
 
 Model: TypeAlias = "MDP | gym.Env | gym.vector.VectorEnv"
-Law: TypeAlias = Hashable | Mapping[Hashable, float] | ArrayLike  # one state's label, or probabilities
+Law: TypeAlias = Hashable | dict[Any, float] | ArrayLike  # one state's label, or probabilities
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -113,11 +113,40 @@ class Evaluation:
         """
         return self.chain.mixing_time(epsilon, self._start(start), exact)
 
+    def mean_mixing_time(self, start: Law = None, *, exact: bool = False) -> float:
+        """Σₜ d(t), where d(t) is the total variation from η at step t: the mixing time averaged over every epsilon.
+
+        Args:
+            start: Where the fleet starts. By default d(t) is the largest over all states, at each step.
+            exact: Try every start, however long that takes.
+
+        Returns:
+            The sum, to about five digits, or infinity if the chain never mixes. On a large model it may be a lower
+            bound from the likely worst starts, which prints with ">=".
+        """
+        return self.chain.mean_mixing_time(self._start(start), exact)
+
     def worst_start(self) -> Hashable:
-        """The label of the state that is slowest to mix."""
-        chain = self.chain
-        slowest = chain.worst().start if chain.converges else chain.stationary.argmin()
-        return self.mdp.states[self.mdp.analysed[slowest]]
+        """The label of the state that is slowest to mix. If the policy has a trap, it is in the trap."""
+        return self.mdp.states[self.mdp.analysed[self.chain.worst_start()]]
+
+    @property
+    def why_never(self) -> str | None:
+        """Why the policy never mixes from its worst start, or None if it does."""
+        chain, found = self.chain, self.chain.blocks
+        if chain.converges:
+            return None
+        if found.n_classes == 1:
+            return f"it is periodic, with period {chain.cycles.period}"
+        sizes = np.bincount(found.of_state)[found.of_state]
+        trap = int(np.where(found.recurrent, sizes, np.inf).argmin())
+        name = self.mdp.core.name_state(trap)
+        where = (
+            f"stuck for ever in {name}"
+            if sizes[trap] == 1
+            else f"never leaves the {sizes[trap]:,} states around {name}"
+        )
+        return f"it has {found.n_classes:,} recurrent classes, and {'is ' if sizes[trap] == 1 else ''}{where}"
 
     def tv_curve(self, steps: int, start: Law = None) -> Floats:
         """The total variation from η at t = 0, ..., steps: from `start`, or else the worst at each step."""
@@ -143,7 +172,7 @@ class Evaluation:
         return self.headline()
 
     def headline(self, epsilon: float = 0.25, start: Law = None) -> dict[str, object]:
-        steps = self.mixing_time(epsilon, start)
+        steps, mean = self.mixing_time(epsilon, start), self.mean_mixing_time(start)
         return {
             "gain": self.gain,
             "slem": self.slem,
@@ -151,13 +180,15 @@ class Evaluation:
             "bound": self.bound,
             "mixing_time": None if steps == math.inf else int(steps),
             "mixing_time_is_exact": not isinstance(steps, AtLeast),
+            "mean_mixing_time": None if mean == math.inf else float(mean),
+            "mean_mixing_time_is_exact": not isinstance(mean, AtLeastMean),
         }
 
     def __str__(self) -> str:
         return (
             f"gain {self.gain:.7g}, SLEM {format_slem(self.slem, self.slem_error)}, "
             f"bound {format_slem(self.bound)}, mixing time {format_steps(self.mixing_time())}"
-        )
+        ) + (f" ({self.why_never})" if self.why_never else "")
 
     def __repr__(self) -> str:
         return f"<{type(self).__name__} with gain {self.gain:.7g} on {self.mdp!r}>"

@@ -9,15 +9,23 @@ def format_slem(value: float, error: float = 0.0) -> str:
     """Four decimals, more where the gap 1 − value needs them, and fewer where the error forbids them.
 
     >>> format_slem(0.81234567), format_slem(0.9999876), format_slem(0.81234567, 0.004), format_slem(0.005, 0.02)
-    ('0.8123', '0.999988', '0.81 ± 0.004', '0.0 ± 0.02')
+    ('0.8123', '0.999988', '0.81 +/- 0.004', '0.0 +/- 0.02')
     """
-    wanted = min(15, max(4, 1 - math.floor(math.log10(1 - value)))) if value < 1 else 4
+    wanted = min(14, max(4, 1 - math.floor(math.log10(1 - value)))) if value < 1 - 1e-13 else 4
     supported = max(1, math.floor(-math.log10(2 * error))) if error > 0 else wanted
-    return f"{value:.{wanted}f}" if supported >= wanted else f"{value:.{supported}f} ± {error:.1g}"
+    return f"{value:.{wanted}f}" if supported >= wanted else f"{value:.{supported}f} +/- {error:.1g}"
 
 
 def format_steps(steps: int | float) -> str:
-    return "never" if steps == math.inf else repr(steps).removesuffix(".0") if steps < 10**12 else f"{float(steps):.3g}"
+    """A time, which keeps the mark of a lower bound.
+
+    >>> format_steps(41), format_steps(14.2014), format_steps(16890.4), format_steps(math.inf)
+    ('41', '14.2', '16890', 'never')
+    """
+    if steps == math.inf:
+        return "never"
+    mark = ">=" if repr(steps).startswith(">=") else ""
+    return mark + (f"{steps:.0f}" if 1000 <= steps < 10**12 else f"{steps:.4g}")
 
 
 def format_table(header: Sequence[str], rows: Sequence[Sequence[str]]) -> str:

@@ -24,7 +24,7 @@ def as_quantity(mdp: MDP, quantity: object, name: str, states: Listed = None, ac
         table = np.zeros(mdp.mask.shape)
         table[mdp.mask] = as_floats(values, name)
     else:
-        table = np.ones(mdp.n_states) if quantity is None else as_floats(quantity, name)
+        table = np.ones(mdp.n_states) if quantity is None else as_floats(mdp.aligned(quantity, name), name)
     if table.shape not in (mdp.mask.shape, (mdp.n_states,)):
         raise ModelError(f"{name} must have shape {mdp.mask.shape} or ({mdp.n_states},), but has {table.shape}.")
     counted = mdp.mask & _listed(states, mdp.state_index, mdp.n_states, "states")[:, None]

@@ -8,7 +8,7 @@ from scipy.sparse.linalg import ArpackNoConvergence
 from scipy.stats import binom
 
 from stablemix import ModelError, mixing_time, slem, stationary, tv_curve
-from stablemix.chains import AtLeast, Chain, arnoldi, mixing
+from stablemix.chains import AtLeast, Chain, arnoldi
 
 
 def birth_death_slem(n, up, down):
@@ -179,9 +179,9 @@ def test_tv_curve_and_mixing_time_agree():
 
 def test_a_costly_mixing_time_is_marked_as_a_lower_bound():
     chain = Chain(shuffled(batch_queue(400)))
-    estimate = mixing.worst_time(chain.forward, chain.stationary, 0.25, work=0).steps
+    estimate = chain.slowest(0.25, patience=0).steps
     assert isinstance(estimate, AtLeast)
-    assert f"{estimate}" == f"≥{chain.mixing_time(exact=True)}"
+    assert f"{estimate}" == f">={chain.mixing_time(exact=True)}"
 
 
 def test_several_classes_need_a_start():

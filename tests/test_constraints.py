@@ -42,7 +42,7 @@ def test_fastest_mixing_chains_of_boyd_diaconis_and_xiao(edges, optimum):
     plan = FastMixingAgent(mdp, target=uniform, criterion="bound").plan
     assert plan.bound == pytest.approx(optimum, abs=1e-4)
     assert plan.stationary == pytest.approx(uniform, abs=1e-7)
-    assert FastMixingAgent(mdp, target=uniform).plan.slem <= optimum + 1e-3
+    assert FastMixingAgent(mdp, target=uniform, criterion="slem").plan.slem <= optimum + 1e-3
 
 
 @pytest.mark.parametrize("seed", range(6))

@@ -24,7 +24,9 @@ def test_a_function_of_the_law_reaches_the_linear_programs_optimum():
     """Stay in state 0 for a reward of 1, or go round. Giving up 10% of the gain leaves 0.9 in state 0."""
     mdp = MDP([[[1, 0], [1, 0]], [[0, 1], [0, 1]]], [[1, 0], [0, 0]], layout="ass")
     mass_in_0 = lambda chain, law: (law[0], np.zeros((2, 2)), [1, 0])  # noqa: E731
-    assert FastMixingAgent(mdp, max_gain_loss=0.1, criterion=mass_in_0).plan.figure() == pytest.approx(0.9, abs=1e-4)
+    assert FastMixingAgent(
+        mdp, max_gain_loss=0.1, criterion=mass_in_0, max_recovery_cost=np.inf
+    ).plan.figure() == pytest.approx(0.9, abs=1e-4)
 
 
 def test_it_works_with_limits_and_along_a_frontier(tmp_path):

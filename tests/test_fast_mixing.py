@@ -18,7 +18,7 @@ from stablemix import MDP, FastMixingAgent, ModelError, PlanningError, StableLPA
 from stablemix.deadline import Deadline
 from stablemix.envs import families
 
-CRITERIA = ["slem", "mixing_time", "bound"]
+CRITERIA = ["mean_mixing_time", "slem", "mixing_time", "bound"]
 
 
 def grid_figures(mdp, chances):
@@ -26,13 +26,15 @@ def grid_figures(mdp, chances):
     policies = np.stack([1 - chances, chances], axis=-1)
     chains, n = np.einsum("ksa,sat->kst", policies, kernel(mdp)), mdp.n_states
     laws = np.linalg.solve(np.eye(n) - chains.transpose(0, 2, 1) + 1, np.ones(n))
-    root, power, times = np.sqrt(laws), np.eye(n), 0
+    root, power, times, area = np.sqrt(laws), np.eye(n), 0, 0
     for _ in range(60):
-        times, power = times + (np.abs(power - laws[:, None]).sum(axis=2).max(axis=1) > 0.5), power @ chains
+        distance = np.abs(power - laws[:, None]).sum(axis=2).max(axis=1) / 2
+        times, area, power = times + (distance > 0.25), area + distance, power @ chains
     return np.einsum("ks,ksa,sa->k", laws, policies, mdp.r), {
         "slem": np.sort(np.abs(np.linalg.eigvals(chains)))[:, -2],
         "bound": np.linalg.svd(root[:, :, None] * chains / root[:, None], compute_uv=False)[:, 1],
         "mixing_time": times,
+        "mean_mixing_time": area / (1 - distance),  # with the rest of a geometric series
     }
 
 
@@ -51,17 +53,18 @@ def brute_force(mdp, score):
 @pytest.mark.parametrize("seed", range(8))
 def test_tiny_models_against_brute_force(criterion, seed):
     mdp, loss = random_mdp(2 + seed % 2, 2, seed, concentration=0.2), (0.02, 0.1, 0.25)[seed % 3]
-    plan = FastMixingAgent(mdp, max_gain_loss=loss, criterion=criterion).plan
+    plan = FastMixingAgent(mdp, max_gain_loss=loss, criterion=criterion, max_recovery_cost=math.inf).plan
     least = (1 - loss) * plan.optimum.gain
     assert plan.gain >= least
-    assert plan.figure() <= brute_force(mdp, lambda gain, of: np.where(gain >= least, of[criterion], np.inf)) + 1e-3
+    best = brute_force(mdp, lambda gain, of: np.where(gain >= least, of[criterion], np.inf))
+    assert plan.figure() <= best + 1e-3 * (3 * best if criterion == "mean_mixing_time" else 1)
 
 
 @pytest.mark.parametrize("seed", range(6))
 def test_max_slem_against_brute_force(seed):
     mdp = random_mdp(2 + seed % 2, 2, seed, concentration=0.2)
     most = (optimal_plan(mdp).slem + brute_force(mdp, lambda _, of: of["slem"])) / 2 + 1e-6
-    plan = FastMixingAgent(mdp, max_slem=most).plan
+    plan = FastMixingAgent(mdp, max_slem=most, max_recovery_cost=math.inf).plan
     assert plan.slem <= most
     assert plan.gain >= -brute_force(mdp, lambda gain, of: np.where(of["slem"] <= most, -gain, np.inf)) - 1e-3
 
@@ -131,10 +134,12 @@ def test_recovery_from_a_named_shock():
 @pytest.mark.parametrize("limit", [{"max_slem": 0.85}, {"max_mixing_time": 12}])
 def test_a_speed_limit_is_the_inverse_of_a_budget(limit):
     mdp = families.machine_replacement(16)
-    plan = FastMixingAgent(mdp, **limit).plan
+    plan = FastMixingAgent(mdp, max_recovery_cost=math.inf, **limit).plan
     assert plan.figure() <= next(iter(limit.values()))
     assert plan.binding == list(limit)
-    poorer = FastMixingAgent(mdp, min_gain=plan.gain + 0.1 * plan.gain_loss, criterion=plan.request.criterion).plan
+    poorer = FastMixingAgent(
+        mdp, min_gain=plan.gain + 0.1 * plan.gain_loss, criterion=plan.request.criterion, max_recovery_cost=math.inf
+    ).plan
     assert poorer.figure() > next(iter(limit.values()))
 
 
@@ -146,7 +151,7 @@ def test_requests_out_of_reach_come_with_the_best_plan():
     mdp = families.thermostat(8)
     with pytest.raises(PlanningError, match="best reached") as slow:
         FastMixingAgent(mdp, max_slem=0.05, max_gain_loss=0.02)
-    assert slow.value.best.slem == pytest.approx(FastMixingAgent(mdp).plan.slem, abs=0.02)
+    assert slow.value.best.slem == pytest.approx(FastMixingAgent(mdp, criterion="slem").plan.slem, abs=0.02)
     with pytest.raises(PlanningError, match="out of reach") as poor:
         FastMixingAgent(mdp, min_gain=5)
     assert poor.value.best.gain == optimal_plan(mdp).gain
@@ -161,23 +166,22 @@ def with_weather(mdp, stay):
 
 def test_gain_that_buys_nothing_is_not_spent():
     machine = families.machine_replacement(12)
-    plan = FastMixingAgent(with_weather(machine, 0.95), max_gain_loss=0.2).plan
+    plan = FastMixingAgent(with_weather(machine, 0.95), max_gain_loss=0.2, criterion="slem").plan
     assert plan.slem == pytest.approx(0.9, abs=1e-3)
     assert plan.gain_loss <= 1.25 * FastMixingAgent(machine, max_slem=0.9).plan.gain_loss
     assert plan.binding == []
 
 
 def test_a_mode_that_no_policy_moves_is_named():
-    plan = FastMixingAgent(with_weather(random_mdp(4, 2, 0), 0.99)).plan
+    plan = FastMixingAgent(with_weather(random_mdp(4, 2, 0), 0.99), criterion="slem").plan
     assert plan.gain_loss == 0
     assert plan.explain().mode.fixed
     assert "No choice of action moves" in str(plan)
-    assert "next to nothing" in str(plan)
 
 
 def test_a_periodic_optimum_is_made_to_mix():
     swap = MDP([[[0, 1], [1, 0]], [[1, 0], [0, 1]]], [[1, 0], [1, 0]], layout="ass")
-    plan = FastMixingAgent(swap, max_gain_loss=0.1).plan
+    plan = FastMixingAgent(swap, max_gain_loss=0.1, criterion="slem").plan
     assert (plan.optimum.slem, plan.optimum.mixing_time()) == (1, math.inf)
     assert plan.slem == pytest.approx(0.8, abs=1e-4)
     assert StableLPAgent(swap, 0.1).plan.slem < 0.91
@@ -216,7 +220,7 @@ def test_ctrl_c_keeps_the_best_so_far(monkeypatch):
         ({"max_gain_loss": -0.1}, "max_gain_loss"),
         ({"max_slem": 2}, "max_slem"),
         ({"criterion": "fast"}, "criterion"),
-        ({"start": 0}, "mixing_time"),
+        ({"start": 0, "criterion": "slem"}, "mixing_time"),
         ({"max_slem": 0.5, "criterion": "mixing_time"}, "max_mixing_time"),
         ({"target": [0.5, 0.5]}, "target"),
         ({"limits": [0.1]}, "Limit"),

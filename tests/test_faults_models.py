@@ -203,10 +203,7 @@ def test_labels_that_cannot_be_matched_are_refused(farm):
 def test_a_labelled_quantity_is_never_read_by_position(farm):
     result, wetness = sm.evaluate(farm, [0, 0, 0]), pd.Series({"rain": 1, "cloud": 0, "sun": 0})
     assert result.response(0, "rain", farm.aligned(wetness, "wetness")).tolist() == [1]
-    try:
-        assert result.response(0, "rain", wetness).tolist() == [1]
-    except ModelError as error:
-        assert "labels" in str(error)
+    assert result.response(0, "rain", wetness).tolist() == [1]
 
 
 @pytest.mark.parametrize("leave, back", [(0.03, 0.04), (1e-5, 3e-5), (1e-9, 3e-9), (0.2, 0.7)])

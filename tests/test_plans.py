@@ -71,7 +71,7 @@ def test_the_other_plots_show_the_plan(agent):
     assert np.sort(np.hypot(*plan.plot_spectrum().lines[3].get_data()))[-2] == pytest.approx(plan.slem, abs=1e-6)
     curve = frontier(plan.mdp, [0.01, 0.05])
     lines = curve.plot().lines
-    assert (len(lines), list(lines[0].get_xdata())) == (5, [each.slem for each in curve])
+    assert (len(lines), list(lines[0].get_xdata())) == (5, [each.mean_mixing_time() for each in curve])
     plt.close("all")
 
 
@@ -119,8 +119,8 @@ def test_files_of_the_wrong_kind(tmp_path, agent):
 def test_the_policy_exports_with_labels(tmp_path, agent):
     agent.plan.to_csv(tmp_path / "policy.csv")
     header, *rows = csv.reader((tmp_path / "policy.csv").read_text().splitlines())
-    assert (header, rows[0][0]) == (["state", "off", "on"], "(0, 'off')")
-    assert [[float(cell) for cell in row[1:]] for row in rows] == agent.policy.tolist()
+    assert (header, rows[0][0]) == (["state", "state_0", "state_1", "off", "on"], "(0, 'off')")
+    assert [[float(cell) for cell in row[3:]] for row in rows] == agent.policy.tolist()
 
 
 def test_predict_samples_the_policy(agent):

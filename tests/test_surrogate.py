@@ -4,6 +4,7 @@ import cvxpy as cp
 import numpy as np
 import pytest
 from builders import chain_of, kernel, occupancy_of, plain_slem, random_mdp, sparse_mdp
+from cvxpy.reductions.solvers.solving_chain import SolvingChain
 
 from stablemix import MDP, PlanningError, StableLPAgent, evaluate, optimal_plan
 from stablemix.criteria import schatten
@@ -154,7 +155,7 @@ def test_programs_that_cvxpy_cannot_take_are_refused():
 
 
 def test_a_solver_that_stops_short_is_caught(monkeypatch):
-    solve = cp.Problem.solve
-    monkeypatch.setattr(cp.Problem, "solve", lambda self, **options: solve(self, **options, max_iters=2))
+    solve = SolvingChain.solve_via_data
+    monkeypatch.setattr(SolvingChain, "solve_via_data", lambda *args, **_: solve(*args, solver_opts={"max_iters": 2}))
     with pytest.raises(PlanningError, match="SCS"):
         StableLPAgent(sparse_mdp(6, 2, 0), 0.1, solver="SCS")

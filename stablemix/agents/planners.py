@@ -4,8 +4,8 @@ from collections.abc import Iterable
 
 from stablemix.agents.base import Agent
 from stablemix.criteria import DEFAULT_CRITERION, POSTER_CRITERION, CriterionFunction
+from stablemix.envs import model_to_plan
 from stablemix.evaluation import Law, Model
-from stablemix.mdp import as_mdp
 from stablemix.planning import Limit
 from stablemix.planning.fast_mixing import plan_fast_mixing
 from stablemix.planning.stable_lp import plan_stable_lp
@@ -38,20 +38,23 @@ class StableLPAgent(Agent):
         *,
         weight: float | None = None,
         max_gain_loss: float | None = None,
+        max_recovery_cost: float | None = None,
         form: str = "state",
         norm: str = "spectral",
         refine: bool = True,
         criterion: str = POSTER_CRITERION,
         solver: str | None = None,
+        end_reward: float | None = None,
         effort: float = 1.0,
         time_limit: float | None = None,
         seed: int | None = None,
     ) -> None:
         plan = plan_stable_lp(
-            as_mdp(model),
+            model_to_plan(model, end_reward),
             delta=delta,
             weight=weight,
             max_gain_loss=max_gain_loss,
+            max_recovery_cost=max_recovery_cost,
             form=form,
             norm=norm,
             refine=refine,
@@ -90,6 +93,7 @@ class FastMixingAgent(Agent):
         *,
         max_gain_loss: float | None = None,
         min_gain: float | None = None,
+        max_recovery_cost: float | None = None,
         max_slem: float | None = None,
         max_mixing_time: int | None = None,
         target: Law = None,
@@ -97,13 +101,15 @@ class FastMixingAgent(Agent):
         criterion: str | CriterionFunction = DEFAULT_CRITERION,
         start: Law = None,
         epsilon: float = 0.25,
+        end_reward: float | None = None,
         effort: float = 1.0,
         time_limit: float | None = None,
         seed: int | None = None,
     ) -> None:
         plan = plan_fast_mixing(
-            as_mdp(model),
+            model_to_plan(model, end_reward),
             max_gain_loss=max_gain_loss,
+            max_recovery_cost=max_recovery_cost,
             min_gain=min_gain,
             max_slem=max_slem,
             max_mixing_time=max_mixing_time,

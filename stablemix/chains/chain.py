@@ -6,7 +6,7 @@ from functools import cached_property
 import numpy as np
 
 from stablemix.arrays import Floats, Sparse
-from stablemix.chains import mixing, structure
+from stablemix.chains import decay, mixing, periods, structure
 from stablemix.chains.iteration import settled_average
 from stablemix.chains.long_run import LongRun
 from stablemix.chains.spectrum import Mode, second_singular_value, slowest_mode
@@ -22,7 +22,8 @@ class Chain:
     def __init__(self, matrix: Sparse, initial: Floats | None = None) -> None:
         self.matrix, self.n = matrix, matrix.shape[0]
         self.initial = np.full(self.n, 1 / self.n) if initial is None else initial
-        self._worst: dict[float, mixing.Mixing] = {}
+        self._times: dict[tuple[float, bytes | None], mixing.Mixing] = {}
+        self._decays: dict[tuple[bytes | None, bool], decay.Decay] = {}
 
     @cached_property
     def blocks(self) -> structure.Blocks:
@@ -33,9 +34,15 @@ class Chain:
         return len(self.blocks.closed) == 1
 
     @cached_property
+    def cycles(self) -> periods.Cycles:
+        return periods.cycles(self.matrix, self.blocks)
+
+    @cached_property
     def converges(self) -> bool:
         """Whether every start tends to one law: there is one recurrent class, and it is aperiodic."""
-        return self.blocks.n_classes == 1 and not structure.any_periodic(self.matrix, self.blocks)
+        return self.blocks.n_classes == 1 and (
+            self.matrix.diagonal()[self.blocks.recurrent].any() or self.cycles.period == 1
+        )
 
     @cached_property
     def long_run(self) -> LongRun:
@@ -77,31 +84,69 @@ class Chain:
     def tv_curve(self, steps: int, start: Floats | None = None) -> Floats:
         if not isinstance(steps, int | np.integer) or steps < 0:
             raise ModelError(f"steps must be a whole number, 0 or more, not {steps!r}.")
-        return mixing.curve(self.forward, self.limit(start), int(steps), start)
+        return decay.curve(self._motion(start), int(steps))
 
     def mixing_time(self, epsilon: float = 0.25, start: Floats | None = None, exact: bool = False) -> int | float:
         if not SMALLEST_EPSILON <= epsilon < 1:
             raise ModelError(f"epsilon must be at least {SMALLEST_EPSILON:g} and below 1, not {epsilon!r}.")
-        if start is None and not self.converges and epsilon < 0.5:
-            return math.inf  # two starts stay disjoint for ever, so one of them is at least 1/2 away
-        if start is None:
-            steps = self.worst(epsilon, exact).steps
-        else:
-            steps = mixing.time_from(self.forward, self.limit(start), start, epsilon)
-        return math.inf if isinstance(steps, mixing.AtLeast) and steps > 2**60 and not self.converges else steps
-
-    def slower_than(self, other: "Chain") -> bool:
-        """Whether this chain's mixing time is the longer one: exactly on small chains, and else by likely starts."""
-        return self._quick_mixing_time > other._quick_mixing_time
-
-    @cached_property
-    def _quick_mixing_time(self) -> int | float:
-        if not self.converges:
+        if self._lasting_distance(start) > epsilon:
             return math.inf
-        return mixing.worst_time(self.forward, self.stationary, 0.25, mixing.WORK / 10).steps
+        steps = self.slowest(epsilon, start, math.inf if exact else mixing.PATIENCE).steps
+        return math.inf if steps >= 2**mixing.MOST_DOUBLINGS_IF_PERIODIC and not self.converges else steps
 
-    def worst(self, epsilon: float = 0.25, exact: bool = False) -> mixing.Mixing:
-        if epsilon not in self._worst or (exact and isinstance(self._worst[epsilon].steps, mixing.AtLeast)):
-            work = math.inf if exact else mixing.WORK
-            self._worst[epsilon] = mixing.worst_time(self.forward, self.stationary, epsilon, work)
-        return self._worst[epsilon]
+    def mean_mixing_time(self, start: Floats | None = None, exact: bool = False) -> float:
+        if self._lasting_distance(start) > SMALLEST_EPSILON:
+            return math.inf
+        found = self._decay(start, decay.NEGLIGIBLE)
+        if found.is_finished and not found.is_exact:
+            patience = math.inf if exact else mixing.PATIENCE / 3
+            if decay.seconds_for_all(self.forward, found.times[-1]) <= patience:
+                found = self._decays[None, True] = decay.of_all_starts(self._motion(None), decay.NEGLIGIBLE)
+        return found.area() if found.is_exact and found.is_finished else mixing.AtLeastMean(found.area())
+
+    def quick_time(self, epsilon: float = 0.25, start: Floats | None = None) -> int | float:
+        """The mixing time where that is cheap, and otherwise a lower bound from the likely worst starts."""
+        if self.n <= decay.DENSE_STATES or not self.converges:
+            return self.mixing_time(epsilon, start)
+        return self._decay(start, epsilon).time(epsilon)
+
+    def quick_mean(self, start: Floats | None = None) -> float:
+        """Likewise for the mean mixing time."""
+        if self._lasting_distance(start) > SMALLEST_EPSILON:
+            return math.inf
+        return self._decay(start, decay.NEGLIGIBLE).area()
+
+    def slowest(self, epsilon: float, start: Floats | None = None, patience: float = mixing.PATIENCE) -> mixing.Mixing:
+        """The mixing time and the starts that take it. It is exact if that takes at most `patience` seconds."""
+        key = epsilon, None if start is None else start.tobytes()
+        if key not in self._times or (patience == math.inf and isinstance(self._times[key].steps, mixing.AtLeast)):
+            motion, doublings = self._motion(start), 1000 if self.converges else mixing.MOST_DOUBLINGS_IF_PERIODIC
+            self._times[key] = mixing.time_of(motion, epsilon, lambda: self._decay(start, epsilon), patience, doublings)
+        return self._times[key]
+
+    def worst_start(self) -> int:
+        """The state that is slowest to mix. If some never do, one in the lightest class that the chain keeps apart."""
+        if self.converges:
+            return int(self.slowest(0.25).starts[0])
+        label = self.cycles.label
+        masses = np.bincount(label[label >= 0], self.stationary[label >= 0])
+        return int(np.where(label >= 0, masses[label], np.inf).argmin())
+
+    def _motion(self, start: Floats | None) -> decay.Motion:
+        return decay.Motion(self.forward, self.limit(start), start)
+
+    def _decay(self, start: Floats | None, until: float) -> decay.Decay:
+        key = None if start is None else start.tobytes()
+        for known in (self._decays.get((key, True)), self._decays.get((key, False))):
+            if known is not None and known.until <= until:
+                return known
+        found = self._decays[key, False] = decay.quickly(self._motion(start), until)
+        return found
+
+    def _lasting_distance(self, start: Floats | None) -> float:
+        """A lower bound on the distance that never goes away."""
+        if self.converges:
+            return 0.0
+        if start is None:
+            return 0.5 - 1e-12  # two starts stay disjoint for ever, so one of them is at least 1/2 away
+        return periods.lasting_distance(self.forward, self.cycles, start, self.limit(start))

@@ -1,46 +1,49 @@
-"""Total variation (TV) distance from the stationary law, and the time it takes to fall.
+"""The mixing time: the first step at which the total variation (TV) from the steady law is at most ε.
 
-TV from a fixed start never rises, so a mixing time can be found by doubling and bisection, and a start that has
-mixed can be dropped.
+TV from a fixed start never rises, so the time can be found by doubling and bisection, and a start that has mixed can
+be dropped.
 """
 
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
 import numpy as np
 
 from stablemix.arrays import Floats, Ints, Sparse
-from stablemix.chains.iteration import after
-from stablemix.errors import ModelError
-from stablemix.progress import progress_bar
+from stablemix.chains import decay
+from stablemix.chains.decay import Decay, Motion
+from stablemix.deadline import check_deadline
 
-STARTS_AT_ONCE = 64
-SQUARE_UP_TO = 3000  # states
-DENSE_SPEEDUP = 12  # dense against sparse multiplications
-WORK = 1e10  # sparse multiplications that one figure may take: some seconds
-STEP_OVERHEAD = 20_000
+PATIENCE = 12.0  # rough seconds on one core that an exact time may take, unless it is insisted on
+MOST_DOUBLINGS_IF_PERIODIC = 60  # a chain that does not converge, and is still away by then, is so for ever
+MOST_STORED = 2.5e8  # entries of M's powers: 2 GB
 
 
-class AtLeast(int):
-    """A mixing time that was too costly to get exactly. The true one is no shorter, and is usually equal."""
+class _LowerBound:
+    def __format__(self, spec: str) -> str:
+        return super().__format__(spec) if spec else repr(self)
 
     def __repr__(self) -> str:
-        return f"≥{int(self)}"
+        return f">={super().__repr__()}"
 
-    def __format__(self, spec: str) -> str:
-        return format(int(self), spec) if spec else repr(self)
+
+class AtLeast(_LowerBound, int):
+    """A mixing time that was too costly to get exactly. The true one is no shorter, and is usually equal."""
+
+
+class AtLeastMean(_LowerBound, float):
+    """The same of a mean mixing time."""
 
 
 class Mixing(NamedTuple):
-    steps: int | float
-    start: int  # the slowest of the starts that were tried
+    steps: int
+    starts: Ints  # the slowest of those that were tried, the very slowest first
 
 
-def distances(laws: Floats, target: Floats) -> Floats:
+def distances(laws: Floats, steady: Floats) -> Floats:
     """TV = ½ Σₛ |law(s) − η(s)|, for each column."""
-    gaps = laws - target[:, None]
-    return np.ones(len(target)) @ np.abs(gaps, out=gaps) / 2
+    return decay.distances(laws - steady[:, None])
 
 
 def evolve(forward: Sparse, laws: Floats) -> Iterator[Floats]:
@@ -50,126 +53,69 @@ def evolve(forward: Sparse, laws: Floats) -> Iterator[Floats]:
         laws = forward @ laws
 
 
-def point_masses(states: Ints, n: int) -> Floats:
-    laws = np.zeros((n, len(states)))
-    laws[states, np.arange(len(states))] = 1
-    return laws
+def time_of(motion: Motion, epsilon: float, quick: Callable[[], Decay], patience: float, doublings: int) -> Mixing:
+    """Exact if that fits in `patience`, and otherwise the lower bound that the `quick` decay gives."""
+    n = len(motion.steady)
+    if n <= decay.DENSE_STATES:
+        return _by_squaring(motion, epsilon, doublings)
+    known = quick()
+    steps = known.time(epsilon)
+    last = max(int(np.searchsorted(known.times, steps - 1)), 0)
+    likely = Mixing(steps, known.starts[last : last + 1])
+    if known.is_exact and last + 1 < len(known.times) and known.times[last + 1] == max(steps, 1):
+        return likely
+    stepping = decay.seconds_for_all(motion.forward, steps) / 2 if motion.start is None else math.inf
+    squaring = 2 * math.log2(steps + 2) * n**3 * decay.DENSE_PRODUCT if n <= decay.SQUARED_STATES else math.inf
+    if min(stepping, squaring) > patience or min(stepping, squaring) == math.inf:
+        return likely._replace(steps=AtLeast(steps))
+    return _by_stepping(motion, epsilon, likely) if stepping < squaring else _by_squaring(motion, epsilon, doublings)
 
 
-def curve(forward: Sparse, target: Floats, steps: int, start: Floats | None) -> Floats:
-    """TV at t = 0, ..., steps: from a law, or else the largest over all starts at each step."""
-    n = len(target)
-    if start is None and steps * n * (forward.nnz + n) > 100 * WORK:
-        raise ModelError(f"The worst of {n:,} starts over {steps:,} steps would take too long. Pass start=.")
-    worst = np.zeros(steps + 1)
-    for laws in (point_masses(batch, n) for batch in _batches(n)) if start is None else [start[:, None]]:
-        for t, later in zip(range(steps + 1), evolve(forward, laws), strict=False):
-            worst[t] = max(worst[t], distances(later, target).max())
-    return worst
-
-
-def _batches(n: int) -> Iterator[Ints]:
-    with progress_bar("Following every start", n, "start") as bar:
-        for first in range(0, n, STARTS_AT_ONCE):
-            yield np.arange(first, min(first + STARTS_AT_ONCE, n))
-            bar.update(STARTS_AT_ONCE)
-
-
-def time_from(forward: Sparse, target: Floats, start: Floats, epsilon: float) -> int | float:
-    """The mixing time from one law."""
-    found = _by_stepping(forward, target, start[:, None], epsilon, _affordable_steps(forward, 1))
-    if isinstance(found.steps, AtLeast) and len(target) <= SQUARE_UP_TO:
-        return _by_squaring(forward, target, start[:, None], epsilon).steps
-    return found.steps
-
-
-def worst_time(forward: Sparse, target: Floats, epsilon: float, work: float = WORK) -> Mixing:
-    """The mixing time from the worst start: exact if that fits in `work`, and else over likely worst starts."""
-    n = len(target)
-    if n > 300:
-        likely = _over_likely_starts(forward, target, epsilon)
-        stepping = likely.steps * n * (forward.nnz + 2 * n)
-        squaring = 2 * math.log2(likely.steps + 2) * n**3 / DENSE_SPEEDUP if n <= SQUARE_UP_TO else math.inf
-        if min(stepping, squaring) > work:
-            return likely._replace(steps=AtLeast(likely.steps))
-        if stepping < squaring:
-            return _over_all_starts(forward, target, epsilon, likely)
-    return _by_squaring(forward, target, np.eye(n), epsilon)
-
-
-def _affordable_steps(forward: Sparse, n_starts: int) -> int:
-    """Past this many steps, squaring is quicker or the work is spent."""
-    n = forward.shape[0]
-    work = min(WORK, 8 * n**3 / DENSE_SPEEDUP) if n <= SQUARE_UP_TO else WORK
-    return int(work / (n_starts * (forward.nnz + 2 * n) + STEP_OVERHEAD)) + 10
-
-
-def _by_stepping(forward: Sparse, target: Floats, laws: Floats, epsilon: float, most: float) -> Mixing:
-    slowest, t = 0, 0
-    for t, later in enumerate(evolve(forward, laws)):
-        apart = distances(later, target)
-        if apart.max() <= epsilon:
-            break
-        slowest = int(apart.argmax())
-        if t >= most:
-            return Mixing(AtLeast(t + 1), slowest)
-    return Mixing(t, slowest)
-
-
-def _by_squaring(forward: Sparse, target: Floats, laws: Floats, epsilon: float) -> Mixing:
-    starts, t, powers, growing = np.arange(laws.shape[1]), 0, [forward.toarray()], True
-    apart = distances(laws, target)
+def _by_squaring(motion: Motion, epsilon: float, doublings: int) -> Mixing:
+    n = len(motion.steady)
+    starts = np.arange(n if motion.start is None else 1)
+    deviations, t, powers, growing = motion.deviations(starts), 0, [motion.forward.toarray()], True
+    apart = decay.distances(deviations)
+    slowest = np.argsort(-apart)
     if apart.max() <= epsilon:
-        return Mixing(0, 0)
-    slowest = int(apart.argmax())
+        return Mixing(0, slowest)
     while powers:
-        later = powers[-1] @ laws
-        apart = distances(later, target)
+        check_deadline()
+        later = powers[-1] @ deviations
+        apart = decay.distances(later)
         if apart.max() > epsilon:
-            t, slowest = t + 2 ** (len(powers) - 1), int(starts[apart.argmax()])
-            starts, laws = starts[apart > epsilon], later[:, apart > epsilon]
+            t, slowest = t + 2 ** (len(powers) - 1), starts[np.argsort(-apart)]
+            starts, deviations = starts[apart > epsilon], later[:, apart > epsilon]
         else:
             growing = False
         if not growing:
             powers.pop()
-        elif len(powers) * len(target) ** 2 > 2.5e8 or len(powers) > 1000:
+        elif len(powers) * n**2 > MOST_STORED or len(powers) > doublings:
             return Mixing(AtLeast(t + 1), slowest)
         else:
-            square = powers[-1] @ powers[-1]
-            square[square < 1e-150] = 0  # denormal numbers are slow
-            powers.append(square / square.sum(axis=0))
+            powers.append(decay.squared(powers[-1]))
     return Mixing(t + 1, slowest)
 
 
-def _over_likely_starts(forward: Sparse, target: Floats, epsilon: float) -> Mixing:
-    """Hager's norm estimator: the signs of a slow law's error, carried backwards, point to a slower start."""
-    n, backward, most = len(target), forward.T, _affordable_steps(forward, 6)
-    starts = np.r_[target.argmin(), 0, n - 1, np.random.default_rng(0).integers(n, size=3)]
-    best, tried = Mixing(0, 0), set(starts.tolist())
-    for _ in range(3):
-        laws = point_masses(starts, n)
-        found = _by_stepping(forward, target, laws, epsilon, most)
-        if found.steps <= best.steps:
-            break
-        best = Mixing(found.steps, int(starts[found.start]))
-        if isinstance(best.steps, AtLeast):
-            break
-        errors = after(forward, laws, int(best.steps) - 1) - target[:, None]
-        signs = np.hstack([np.sign(errors), np.random.default_rng(0).choice([-1.0, 1.0], (n, 4))])
-        scores = np.abs(after(backward, signs - target @ signs, int(best.steps) - 1))
-        ranked = np.r_[scores[:, :-4].argmax(axis=0), np.argsort(-(scores[:, -4:] ** 2).sum(axis=1))[:3]]
-        starts = np.array([s for s in dict.fromkeys(ranked.tolist()) if s not in tried], dtype=int)
-        tried.update(starts.tolist())
-        if not len(starts):
-            break
-    return best
+def _by_stepping(motion: Motion, epsilon: float, likely: Mixing) -> Mixing:
+    """Screen every start in single precision up to the likely time, and follow those in doubt in double precision."""
+    forward, single = motion.forward, motion.forward.astype(np.float32)
+    # Each step's sums lose at most this share of a deviation's norm, which is at most 1.
+    rounding = (int(np.diff(forward.indptr).max()) + 2) * 2.0**-24 * (likely.steps + 1) + forward.shape[0] * 2.0**-26
 
+    def screened(states: Ints) -> Floats:
+        return decay.follow(single, motion.deviations(states), epsilon - rounding, likely.steps)[0][-1]
 
-def _over_all_starts(forward: Sparse, target: Floats, epsilon: float, likely: Mixing) -> Mixing:
-    steps, slowest = int(likely.steps), likely.start
-    for batch in _batches(len(target)):
-        laws = after(forward, point_masses(batch, len(target)), steps)
-        more = _by_stepping(forward, target, laws, epsilon, math.inf)
-        if more.steps:
-            steps, slowest = steps + int(more.steps), int(batch[more.start])
-    return Mixing(steps, slowest)
+    def followed(states: Ints) -> Floats:
+        return decay.follow(forward, motion.deviations(states), epsilon, math.inf)[0]
+
+    blocks = decay.in_blocks(screened, np.arange(forward.shape[0]), 2 * decay.BLOCK)
+    doubtful = np.concatenate([states[left > epsilon - rounding] for states, left in blocks])
+    late: list[tuple[int, float, int]] = []
+    for states, curves in decay.in_blocks(followed, doubtful, decay.BLOCK) if len(doubtful) else ():
+        times = (curves > epsilon).sum(axis=0)
+        late += zip(times.tolist(), curves[times - 1, np.arange(len(states))].tolist(), states.tolist(), strict=True)
+    late.sort(reverse=True)
+    if not late or late[0][0] <= likely.steps:
+        return likely
+    return Mixing(late[0][0], np.array([state for _, _, state in late]))

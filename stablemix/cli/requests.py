@@ -9,6 +9,7 @@ from typing import Any
 from stablemix.agents import Agent, FastMixingAgent, StableLPAgent
 from stablemix.cli.models import typed_label
 from stablemix.criteria import CRITERIA
+from stablemix.envs import model_to_plan
 from stablemix.errors import ModelError
 from stablemix.evaluation import Model
 from stablemix.mdp import MDP, as_mdp
@@ -41,6 +42,7 @@ def add_options(parser: ArgumentParser, title: str, names: Iterable[str]) -> Non
 
 def add_planner_arguments(parser: ArgumentParser) -> None:
     parser.add_argument("--optimal", action="store_true", help="only find the gain-optimal policy")
+    parser.add_argument("--end-reward", type=float, metavar="REWARD", help="added when an episode ends")
     add_options(parser, "either planner", [name for name in POSTER_OPTIONS if name in BUDGET_OPTIONS])
     add_options(parser, "the poster's method, StableLPAgent (the default)", _only(POSTER_OPTIONS, BUDGET_OPTIONS))
     add_options(parser, "limits in your own units, FastMixingAgent", _only(BUDGET_OPTIONS, POSTER_OPTIONS))
@@ -59,7 +61,7 @@ def share(text: str) -> float:
 
 def options_of(args: Namespace, mdp: MDP) -> dict[str, Any]:
     """The options that were given, as the planners take them."""
-    options = {name: getattr(args, name) for name in OPTIONS if getattr(args, name, None) is not None}
+    options = {name: getattr(args, name) for name in (*OPTIONS, "end_reward") if getattr(args, name, None) is not None}
     if "start" in options:
         options["start"] = {typed_label(args.start, mdp.states, "state"): 1}
     if "target" in options:
@@ -71,6 +73,7 @@ def options_of(args: Namespace, mdp: MDP) -> dict[str, Any]:
 
 def build_agent(model: Model, options: dict[str, Any], optimal: bool) -> Agent:
     """The poster's method, unless an option asks for a limit that only FastMixingAgent has."""
+    model = model_to_plan(model, options.pop("end_reward")) if "end_reward" in options else model
     poster, budget = _only(options, BUDGET_OPTIONS), _only(options, POSTER_OPTIONS)
     if optimal:
         if extra := sorted(options.keys() - {"solver", "seed"}):

@@ -1,12 +1,12 @@
 """What a criterion is: a true value, and a sequence of ever sharper smooth approximations to it."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import ClassVar, NamedTuple, TypeAlias
 
-from stablemix.arrays import Floats
-from stablemix.chains.linear import Pattern
+from stablemix.arrays import Floats, Sparse, with_data
+from stablemix.criteria.powers import Layout
 from stablemix.evaluation import Evaluation
 from stablemix.formatting import format_slem
 from stablemix.tuning import Tuning
@@ -15,9 +15,13 @@ from stablemix.tuning import Tuning
 class Iterate(NamedTuple):
     """A chain M, as its entries on the pattern that all policies share, and its stationary law η."""
 
-    pattern: Pattern
+    layout: Layout
     entries: Floats
     law: Floats
+
+    @property
+    def matrix(self) -> Sparse:
+        return with_data(self.layout.graph, self.entries)
 
 
 class Gradient(NamedTuple):
@@ -32,7 +36,7 @@ Approximation: TypeAlias = Callable[[Iterate], Differentiable]
 
 
 class Stage(NamedTuple):
-    """An approximation, and the evaluations to spend on it.
+    """An approximation, the evaluations to spend on it, and the size of a large change in it.
 
     `overshoot` says how far a chain is above the ceiling in the approximation's units, if those are not the
     criterion's own.
@@ -40,6 +44,7 @@ class Stage(NamedTuple):
 
     approximation: Approximation
     evaluations: int
+    unit: float
     overshoot: Callable[[Iterate], float] | None = None
 
 
@@ -84,6 +89,22 @@ class Criterion(ABC):
 
     def error(self, result: Evaluation) -> float:
         """How far `value` can be from the truth."""
+        return 0.0
+
+    def estimate(self, result: Evaluation) -> float:
+        """The value by which the search ranks policies: a quick lower bound, where the true one is costly."""
+        return self.value(result)
+
+    def upper_bound(self, result: Evaluation) -> float:
+        """A value that is not too low. Only this can show that a ceiling is met."""
+        return self.value(result) + self.error(result)
+
+    def rivalling(self, rules: Sequence[Evaluation]) -> "Criterion":
+        """The criterion, told which simple rules a plan is to beat in other ways than by its value."""
+        return self
+
+    def shortfall(self, result: Evaluation) -> float:
+        """How far a policy is behind those rules."""
         return 0.0
 
     def scale(self, value: float) -> float:

@@ -27,24 +27,24 @@ class Bound(Criterion):
 
     def stages(self, progress: Callable[[], Progress]) -> Iterator[Stage]:
         tuning, softness = progress().tuning, Softness(0)
-        exact = progress().chain.pattern.n <= schatten.DENSE_UP_TO
+        exact = progress().chain.layout.n <= schatten.DENSE_UP_TO
         for p in tuning.bound_orders if exact else tuning.large_bound_orders:
             softness = sharpened(softness, 0 if exact or p <= 32 else progress().evaluate().bound, p)
-            yield Stage(partial(soft_bound, softness=softness), 80 if exact else 40)
+            yield Stage(partial(soft_bound, softness=softness), 80 if exact else 40, 0.2)
 
 
 def soft_bound(chain: Iterate, softness: Softness) -> Differentiable:
     """‖D^(1/2) M D^(-1/2) − √η √ηᵀ‖ₚ."""
-    pattern, law = chain.pattern, np.maximum(chain.law, 1e-280)
+    layout, law = chain.layout, np.maximum(chain.law, 1e-280)
     root = np.sqrt(law)
-    ratios = root[pattern.rows] / root[pattern.columns]
-    value, to_scaled = soft_norm(pattern, chain.entries * ratios, root, softness)
+    ratios = root[layout.rows] / root[layout.columns]
+    value, backward = soft_norm(layout, chain.entries * ratios, root, softness)
 
     def gradient() -> Gradient:
-        # The other singular vectors are orthogonal to √η, so the rank-one term adds nothing.
-        to_entries = to_scaled() * ratios
+        to_scaled, to_root = backward()
+        to_entries = to_scaled * ratios
         to_logs = to_entries * chain.entries / 2
-        outward, inward = (np.bincount(ends, to_logs, pattern.n) for ends in (pattern.rows, pattern.columns))
-        return Gradient(to_entries, (outward - inward) / law)
+        outward, inward = (np.bincount(ends, to_logs, layout.n) for ends in (layout.rows, layout.columns))
+        return Gradient(to_entries, (outward - inward) / law + to_root / (2 * root))
 
     return value, gradient

@@ -33,7 +33,7 @@ class Custom(Criterion):
 
     def stages(self, progress: Callable[[], Progress]) -> Iterator[Stage]:
         for evaluations in progress().tuning.custom_stages:
-            yield Stage(self.approximation, evaluations)
+            yield Stage(self.approximation, evaluations, 0.2 * abs(self.approximation(progress().chain)[0]) or 1.0)
 
     def scale(self, value: float) -> float:
         """Nothing is known of the function's zero, so every improvement counts."""
@@ -43,13 +43,11 @@ class Custom(Criterion):
         return "not saved" if self.function is None else f"{self.value(result):.6g}"
 
     def approximation(self, chain: Iterate) -> Differentiable:
-        pattern = chain.pattern
-        matrix = np.zeros((pattern.n, pattern.n))
-        matrix[pattern.rows, pattern.columns] = chain.entries
-        value, d_chain, d_law = self._call(matrix, chain.law)
+        layout = chain.layout
+        value, d_chain, d_law = self._call(layout.dense(chain.entries), chain.law)
 
         def gradient() -> Gradient:
-            entries = d_chain[pattern.rows, pattern.columns]
+            entries = d_chain[layout.rows, layout.columns]
             for name, values in (("d_chain", entries), ("d_law", d_law)):
                 if not np.isfinite(values).all():
                     raise ModelError(f"The criterion's {name} holds NaN or infinity where its value is {value:.6g}.")

@@ -1,146 +1,256 @@
-"""High powers of B = S − a bᵀ, and their gradients with respect to the entries of the sparse matrix S.
+"""Powers of a sparse matrix S applied to a few vectors, with gradients with respect to S's entries.
 
-Small matrices are squared repeatedly. Large ones are applied step by step to a few vectors.
+A walk takes the vectors one stride at a time, and remembers them. Going back through the strides with the gradient
+of any function of those vectors then gives that function's gradient in S, at about twice the cost of the way there.
 """
 
+from abc import ABC, abstractmethod
 from collections.abc import Callable
-from functools import lru_cache
-from typing import Any, NamedTuple, TypeAlias
+from concurrent.futures import ThreadPoolExecutor
+from contextvars import copy_context
+from functools import cached_property, lru_cache
+from typing import Any, NamedTuple, TypeAlias, TypeVar
 
 import numpy as np
+import scipy.sparse as sp
+from numpy.typing import NDArray
+from scipy.sparse.linalg import splu
 
-from stablemix.arrays import Floats, read_only, with_data
-from stablemix.chains.linear import Pattern
-from stablemix.chains.radius import Deflated
+from stablemix.arrays import Floats, Sparse, read_only, with_data
+from stablemix.chains.decay import DENSE_STATES
+from stablemix.chains.linear import NO_EXCHANGES, Pattern
 
-PROBES = 4
-STEPS_AT_ONCE = 32
-MOST_WORK = 2e8  # entries × steps in one evaluation
-MOST_STORED = 4e7  # states × steps
+Reals: TypeAlias = NDArray[np.floating]
+T = TypeVar("T")
+F = TypeVar("F", bound=np.floating)
 
-Backward: TypeAlias = Callable[[Floats], Floats]
+THREAD_WORTH = 2e6  # products: about a millisecond
+CACHED_BYTES = 2**20  # of a walk's way back, before its products are summed
+MOST_STORED = 4e7  # states × steps in one walk: up to 1.3 GB
+# A stride is replaced by one solve when it is this long, and stepping through the walk would take this many products.
+LONG_STRIDE, COSTLY_WALK = 24, 4e6
+RESOLVENT_SOLVES = 32  # in a whole walk: its length is then random to within a fifth
 
 
-class Entries(NamedTuple):
-    """B = S − a bᵀ, with S given by its entries on a pattern."""
+class Layout(Pattern):
+    """A pattern that also knows its transpose."""
 
-    entries: Floats
-    a: Floats
-    b: Floats
+    @cached_property
+    def transposed(self) -> Sparse:
+        """Its entries are the places of the pattern's own."""
+        return with_data(self.graph, np.arange(self.graph.nnz)).T.tocsr()
+
+    def dense(self, entries: Floats) -> Floats:
+        matrix = np.zeros((self.n, self.n))
+        matrix[self.rows, self.columns] = entries
+        return matrix
 
 
 class Power(NamedTuple):
-    """The result is exp(log_size) · unit. `backward` maps ∂f/∂unit, at a fixed size, to ∂f/∂entries."""
+    """The power is exp(log_size) · unit. `backward` maps ∂f/∂unit, at a fixed size, to ∂f/∂matrix."""
 
     unit: Floats
     log_size: float
-    backward: Backward
-
-    @property
-    def size(self) -> float:
-        return float(np.exp(self.log_size))
+    backward: Callable[[Floats], Floats]
 
 
-def squaring_pays(pattern: Pattern, steps: int, vectors: int = PROBES) -> bool:
-    """A comparison of rough costs in nanoseconds. Squaring is exact, so it gets the benefit of the doubt."""
-    squaring = np.log2(steps + 1) * pattern.n**3 * 0.15
-    stepping = steps * (pattern.graph.nnz * (3 + vectors / 2) + 30_000)
-    return bool(pattern.n <= 150 or (squaring < 2 * stepping and pattern.n <= 1500))
-
-
-def longest(pattern: Pattern) -> int:
-    """The highest power that one evaluation can afford."""
-    if pattern.n <= 1500 and squaring_pays(pattern, 4096):
-        return 2**40
-    return int(np.clip(min(MOST_WORK / pattern.graph.nnz, MOST_STORED / pattern.n), 16, 8192))
-
-
-@lru_cache(maxsize=2)
-def probes(n: int, seed: int) -> Floats:
-    """Random vectors Z with E‖B Z‖² = ‖B‖², in the Frobenius norm.
-
-    A descent learns to hide modes from the probes that it is given, so each stage should have its own.
-    """
-    return read_only(np.random.default_rng(seed).standard_normal((n, PROBES)) / np.sqrt(PROBES))
-
-
-def dense(pattern: Pattern, matrix: Entries) -> Floats:
-    full = np.multiply.outer(-matrix.a, matrix.b)
-    full[pattern.rows, pattern.columns] += matrix.entries
-    return full
-
-
-def squared(pattern: Pattern, matrix: Entries, steps: int) -> Power:
-    """Bᵏ by binary powering, rescaled as it goes so that nothing underflows."""
-    power, base_size = _rescaled(dense(pattern, matrix))
+def squared(matrix: Floats, steps: int) -> Power:
+    """A dense matrix's power by binary powering, rescaled as it goes so that nothing underflows."""
+    power, base_size = rescaled(matrix)
     base, log_size, tape = power, np.log(base_size), []
     for bit in f"{steps:b}"[1:]:
-        for by_base in (False, True)[: 1 + int(bit)]:
-            product, size = _rescaled(power @ (base if by_base else power))
+        for by_base in (False, True) if bit == "1" else (False,):
+            product, size = rescaled(power @ (base if by_base else power))
             tape.append((power, by_base, size))
             power, log_size = product, log_size + (np.log(base_size) if by_base else log_size) + np.log(size)
 
-    def backward(slope: Floats) -> Floats:
+    def backward(gradient: Floats) -> Floats:
         to_base = np.zeros(1)
         for before, by_base, size in reversed(tape):
             if by_base:
-                to_base, slope = to_base + before.T @ slope / size, slope @ base.T / size
+                to_base, gradient = to_base + before.T @ gradient / size, gradient @ base.T / size
             else:
-                slope = (slope @ before.T + before.T @ slope) / size
-        return (slope + to_base)[pattern.rows, pattern.columns] / base_size
+                gradient = (gradient @ before.T + before.T @ gradient) / size
+        return (gradient + to_base) / base_size
 
     return Power(power, float(log_size), backward)
 
 
-def stepped(pattern: Pattern, matrix: Entries, vectors: Floats, transposed: list[bool], momentum: float = 0.0) -> Power:
-    """v(t+1) = B v(t) − momentum · v(t−1), once for each flag in `transposed`, with Bᵀ where the flag is set."""
-    sparse, a, b = with_data(pattern.graph, matrix.entries), matrix.a, matrix.b
-    operator = {False: Deflated(sparse, a, b), True: Deflated(sparse.T, b, a)}
-    inputs, before = np.empty((len(transposed), *vectors.shape), dtype=np.float32), vectors
-    sizes: list[float] = []
-    for t, flag in enumerate(transposed):
-        inputs[t], later = vectors, operator[flag](vectors)
-        if momentum and t:
-            later -= momentum / sizes[-1] * before
-        before, (vectors, size) = vectors, _rescaled(later)
-        sizes.append(size)
-
-    def backward(slope: Floats) -> Floats:
-        gradient = np.zeros(len(matrix.entries))
-        carried: Any = 0.0
-        for end in range(len(transposed), 0, -STEPS_AT_ONCE):
-            first = max(end - STEPS_AT_ONCE, 0)
-            lefts, rights = np.empty((2, end - first, *slope.shape), dtype=np.float32)
-            for t in reversed(range(first, end)):
-                slope = slope / sizes[t]
-                lefts[t - first], rights[t - first] = (inputs[t], slope) if transposed[t] else (slope, inputs[t])
-                earlier = operator[not transposed[t]](slope)
-                if momentum:
-                    earlier -= carried
-                    carried = momentum / sizes[t - 1] * slope
-                slope = earlier
-            gradient += sampled_product(pattern, _by_state(lefts), _by_state(rights))
-        return gradient
-
-    return Power(vectors, float(np.log(sizes).sum()), backward)
-
-
-def _rescaled(values: Floats) -> tuple[Floats, float]:
-    size = max(float(np.sqrt(np.vdot(values, values))), 1e-100)
+def rescaled(values: NDArray[F]) -> tuple[NDArray[F], float]:
+    """The values, scaled in place to a Frobenius norm of 1, and the norm that they had."""
+    size = max(float(np.sqrt(np.vdot(values, values))), 1e-30)
     values *= 1 / size
     return values, size
 
 
-def _by_state(history: Floats) -> Floats:
-    """(steps, states, vectors) as (states, steps · vectors). Moving each state's vectors as one item is quicker."""
-    items = history.view(f"V{history.strides[1]}")[:, :, 0]
-    return np.ascontiguousarray(items.T).view(history.dtype)
+@lru_cache(maxsize=2)
+def probes(n: int, count: int, seed: int) -> Reals:
+    """Random vectors Z with E‖B Z‖² = ‖B‖², in the Frobenius norm.
+
+    A descent learns to hide modes from the probes that it is given, so each stage should have its own.
+    """
+    return read_only((np.random.default_rng(seed).standard_normal((n, count)) / np.sqrt(count)).astype(np.float32))
 
 
-def sampled_product(pattern: Pattern, lefts: Floats, rights: Floats) -> Floats:
-    """lefts · rightsᵀ on the pattern alone, in pieces that stay in the cache."""
-    product, piece = np.empty(len(pattern.rows), dtype=lefts.dtype), max(64, 65_536 // lefts.shape[1])
-    for first in range(0, len(product), piece):
-        part = slice(first, first + piece)
-        product[part] = np.vecdot(lefts.take(pattern.rows[part], axis=0), rights.take(pattern.columns[part], axis=0))
-    return product
+class Walk(ABC):
+    """v ↦ (Sᵀ)^stride v, as laws evolve; or with `of_laws` false v ↦ S^stride v, as expectations do."""
+
+    def __init__(self, layout: Layout, entries: Floats, stride: int, of_laws: bool = True) -> None:
+        self.layout, self.entries, self.stride, self.of_laws = layout, entries, stride, of_laws
+        self._tape: list[Reals] = []
+
+    def forget(self) -> None:
+        """Free the memory of the strides so far, if there will be no way back."""
+        self._tape.clear()
+
+    @abstractmethod
+    def advance(self, vectors: Reals) -> Reals:
+        """The vectors one stride later."""
+
+    @abstractmethod
+    def retreat(self, adjoint: Reals) -> Reals:
+        """From ∂f/∂(the last stride's result) to ∂f/∂(its vectors). That stride is then forgotten."""
+
+    @abstractmethod
+    def gradient(self) -> Floats:
+        """∂f/∂entries, once every stride has been gone back through."""
+
+
+class DenseWalk(Walk):
+    """A stride is one product with a dense power, so its length costs next to nothing."""
+
+    @cached_property
+    def _power(self) -> tuple[Power, Reals, list[tuple[Reals, Reals]]]:
+        matrix = self.layout.dense(self.entries)
+        power = squared(matrix.T if self.of_laws else matrix, self.stride)
+        whole = power.unit * np.exp(power.log_size)
+        return power, np.where(np.abs(whole) > 1e-15, whole, 0).astype(np.float32), []
+
+    def advance(self, vectors: Reals) -> Reals:
+        self._tape.append(vectors)
+        return self._power[1] @ vectors
+
+    def retreat(self, adjoint: Reals) -> Reals:
+        _, matrix, pairs = self._power
+        pairs.append((adjoint, self._tape.pop()))
+        return matrix.T @ adjoint
+
+    def gradient(self) -> Floats:
+        power, _, pairs = self._power
+        adjoints, vectors = (np.concatenate(side, axis=1) for side in zip(*pairs, strict=True))
+        full = power.backward((adjoints @ vectors.T).astype(float) * np.exp(power.log_size))
+        return (full.T if self.of_laws else full)[self.layout.rows, self.layout.columns]
+
+
+class SteppedWalk(Walk):
+    """Step by step, in single precision, with compiled kernels."""
+
+    def __init__(self, layout: Layout, entries: Floats, stride: int, of_laws: bool = True) -> None:
+        super().__init__(layout, entries, stride, of_laws)
+        single: NDArray[Any] = entries.astype(np.float32)
+        matrix, transposed = (
+            with_data(layout.graph, single),
+            with_data(layout.transposed, single[layout.transposed.data]),
+        )
+        self._there, self._back = (transposed, matrix) if of_laws else (matrix, transposed)
+        self._sums = np.zeros(len(entries), dtype=np.float32)
+
+    def advance(self, vectors: Reals) -> Reals:
+        from stablemix.chains import lanes
+
+        history = lanes.history_from(vectors, self.stride + 1, np.float32)
+        lanes.advance(self._there, history, self.stride)
+        self._tape.append(history)
+        return history[-1, :, : vectors.shape[1]]
+
+    def retreat(self, adjoint: Reals) -> Reals:
+        from stablemix.chains import lanes
+
+        history = self._tape.pop()
+        leg = min(self.stride, max(8, CACHED_BYTES // history[0].nbytes))
+        adjoints = lanes.history_from(adjoint, leg + 1, np.float32)
+        for end in range(self.stride, 0, -leg):
+            steps = min(leg, end)
+            lanes.advance(self._back, adjoints, steps)
+            lanes.add_products(self._back, history[end - steps : end], adjoints[:steps], self._sums)
+            adjoints[0] = adjoints[steps]
+        return adjoints[0, :, : adjoint.shape[1]]
+
+    def gradient(self) -> Floats:
+        if self.of_laws:
+            return self._sums.astype(float)
+        gradient = np.empty(len(self._sums))
+        gradient[self.layout.transposed.data] = self._sums
+        return gradient
+
+
+class ResolventWalk(Walk):
+    """The chain watched at random times: h steps on average are one solve with I + h (I − S).
+
+    The cost does not grow with the stride. Slow modes that do not ring keep their order, and nearly their rates.
+    """
+
+    def __init__(self, layout: Layout, entries: Floats, stride: int, of_laws: bool = True, solves: int = 1) -> None:
+        super().__init__(layout, entries, stride, of_laws)
+        self._solves, self._mean = solves, stride / solves
+        system = (1 + self._mean) * sp.eye_array(layout.n, format="csr") - self._mean * with_data(layout.graph, entries)
+        self._factors = splu(system.T, permc_spec="MMD_AT_PLUS_A", **NO_EXCHANGES)
+        self._sums = np.zeros(len(entries))
+
+    def advance(self, vectors: Reals) -> Reals:
+        for _ in range(self._solves):
+            vectors = self._factors.solve(vectors.astype(float), "N" if self.of_laws else "T") + 1e-100
+            self._tape.append(vectors)
+        return vectors.astype(np.float32)
+
+    def retreat(self, adjoint: Reals) -> Reals:
+        for _ in range(self._solves):
+            adjoint, vectors = (
+                self._factors.solve(adjoint.astype(float), "T" if self.of_laws else "N"),
+                self._tape.pop(),
+            )
+            lefts, rights = (vectors, adjoint) if self.of_laws else (adjoint, vectors)
+            for left, right in zip(lefts.T, rights.T, strict=True):
+                self._sums += left[self.layout.rows] * right[self.layout.columns]
+        return adjoint.astype(np.float32)
+
+    def gradient(self) -> Floats:
+        return self._mean * self._sums
+
+
+def is_dense(layout: Layout) -> bool:
+    """Whether dense products are the quicker: on a small pattern, or one with a tenth of its entries filled."""
+    return layout.n <= DENSE_STATES or layout.graph.nnz > layout.n**2 / 10
+
+
+def is_resolvent(layout: Layout, steps: int) -> bool:
+    costly = steps >= LONG_STRIDE * RESOLVENT_SOLVES and steps * layout.graph.nnz > COSTLY_WALK
+    return costly and not layout.iterative and not is_dense(layout)
+
+
+def longest(layout: Layout) -> int:
+    """The most steps that one walk can afford."""
+    if is_dense(layout) or not layout.iterative:
+        return 2**40
+    return max(16, int(MOST_STORED / layout.n))
+
+
+def walk(layout: Layout, entries: Floats, stride: int, strides: int, of_laws: bool = True) -> Walk:
+    """The cheapest kind of walk for so many strides."""
+    if is_dense(layout):
+        return DenseWalk(layout, entries, stride, of_laws)
+    if is_resolvent(layout, stride * strides):
+        return ResolventWalk(layout, entries, stride, of_laws, max(1, RESOLVENT_SOLVES // strides))
+    return SteppedWalk(layout, entries, stride, of_laws)
+
+
+def side_by_side(first: Callable[[], T], second: Callable[[], T], products: int) -> tuple[T, T]:
+    """Two results that share nothing, on two cores if each takes enough products to pay for a thread."""
+    if products >= THREAD_WORTH:
+        from stablemix.chains.lanes import THREADS
+
+        if THREADS > 1:
+            with ThreadPoolExecutor(1) as pool:
+                other = pool.submit(copy_context().run, second)
+                return first(), other.result()
+    return first(), second()

@@ -1,15 +1,17 @@
 """The Schatten norm ‖N‖ₚ = (Σ σᵢᵖ)^(1/p). It is convex in N, smooth, and falls to the spectral norm as p grows."""
 
+import math
 from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
 
 from stablemix.arrays import Floats
-from stablemix.chains.linear import Pattern
 from stablemix.criteria import powers
+from stablemix.criteria.powers import Layout
 
-DENSE_UP_TO = 200
+DENSE_UP_TO = 200  # states: an eigendecomposition then takes a few milliseconds
+PROBES = 4
 
 
 class Softness(NamedTuple):
@@ -25,46 +27,72 @@ def sharpened(softness: Softness, norm: float, p: int) -> Softness:
     return Softness(p, norm * max(1 - 30 / p, 0), softness.seed + 1)
 
 
-def probed_norm(pattern: Pattern, matrix: powers.Entries, softness: Softness) -> tuple[float, Callable[[], Floats]]:
+class Norm(NamedTuple):
+    """A norm of N = S − q qᵀ, and on demand its gradients in S's entries and in q."""
+
+    value: float
+    gradient: Callable[[], tuple[Floats, Floats]]
+
+
+def probed_norm(layout: Layout, entries: Floats, q: Floats, softness: Softness) -> Norm:
     """A soft norm from the growth of random probes under N, Nᵀ, N, ...
 
     Momentum m = floor² / 4 makes the powers Chebyshev polynomials. A singular value σ = g + m/g then grows by g a
     step, and k steps separate the largest ones as well as about k²/30 plain steps do.
     """
-    steps = min(round(np.sqrt(15 * softness.p)) if softness.floor else softness.p // 2, powers.longest(pattern))
-    momentum, flags = softness.floor**2 / 4, [t % 2 == 1 for t in range(steps)]
-    power = powers.stepped(pattern, matrix, powers.probes(pattern.n, softness.seed), flags, momentum)
-    growth = float(np.exp(power.log_size / steps))
-    return growth + momentum / growth, lambda: power.backward(power.unit) * ((growth - momentum / growth) / steps)
+    steps = round(np.sqrt(15 * softness.p)) if softness.floor else softness.p // 2
+    momentum, column = softness.floor**2 / 4, q.astype(np.float32)[:, None]
+    walks = [powers.SteppedWalk(layout, entries, 1, of_laws) for of_laws in (False, True)]
+    history, sizes = [powers.probes(layout.n, PROBES, softness.seed)], [math.inf]
+    for t in range(steps):
+        later = walks[t % 2].advance(history[t]) - np.dot(column, column.T @ history[t])
+        later, size = powers.rescaled(later - momentum / sizes[t] * history[t - 1])
+        history.append(later)
+        sizes.append(size)
+    growth = float(np.exp(np.mean(np.log(sizes[1:]))))
+
+    def gradient() -> tuple[Floats, Floats]:
+        adjoint, carried, to_q = history[-1], np.zeros_like(history[-1]), np.zeros(layout.n)
+        for t in reversed(range(steps)):
+            adjoint = adjoint / sizes[t + 1]
+            along = column.T @ adjoint
+            to_q -= adjoint @ (column.T @ history[t])[0] + history[t] @ along[0]
+            earlier = walks[t % 2].retreat(adjoint) - np.dot(column, along) - carried
+            adjoint, carried = earlier, momentum / sizes[t] * adjoint
+        factor = (growth - momentum / growth) / steps
+        return factor * (walks[0].gradient() + walks[1].gradient()), factor * to_q
+
+    return Norm(growth + momentum / growth, gradient)
 
 
-def soft_norm(pattern: Pattern, entries: Floats, q: Floats, softness: Softness) -> tuple[float, Callable[[], Floats]]:
-    """‖S − q qᵀ‖ₚ and its gradient in S's entries: exact on small models, and from random probes on large ones."""
-    if pattern.n > DENSE_UP_TO:
-        return probed_norm(pattern, powers.Entries(entries, q, q), softness)
-    matrix, p = powers.dense(pattern, powers.Entries(entries, q, q)), softness.p
+def soft_norm(layout: Layout, entries: Floats, q: Floats, softness: Softness) -> Norm:
+    """‖S − q qᵀ‖ₚ: exact on small models, and from random probes on large ones."""
+    if layout.n > DENSE_UP_TO:
+        return probed_norm(layout, entries, q, softness)
+    matrix, p = layout.dense(entries) - np.outer(q, q), softness.p
     squares, vectors = np.linalg.eigh(matrix.T @ matrix)
     largest = max(squares[-1], 1e-200)
     ratios = np.maximum(squares, 0) / largest
     total = max(float((ratios ** (p / 2)).sum()), 1.0)
     value = float(np.sqrt(largest) * total ** (1 / p))
 
-    def gradient() -> Floats:
+    def gradient() -> tuple[Floats, Floats]:
         weights = ratios ** (p / 2 - 1) * (value / (total * largest))
         kept = weights > 1e-12 * weights[-1]
-        return ((matrix @ vectors[:, kept] * weights[kept]) @ vectors[:, kept].T)[pattern.rows, pattern.columns]
+        full = (matrix @ vectors[:, kept] * weights[kept]) @ vectors[:, kept].T
+        return full[layout.rows, layout.columns], -(full @ q + q @ full)
 
-    return value, gradient
+    return Norm(value, gradient)
 
 
-def dual_matrix(pattern: Pattern, entries: Floats, q: Floats, p: int) -> tuple[float, Floats]:
+def dual_matrix(layout: Layout, entries: Floats, q: Floats, p: int) -> tuple[float, Floats]:
     """⟨Y, N⟩ and Y on the pattern, for a Y ∝ N V Vᵀ near the gradient of ‖N‖ₚ, with N = S − q qᵀ.
 
     Y's singular values sum to at most 1, so ⟨Y, ·⟩ is a lower bound on the spectral norm of every matrix.
     """
-    matrix = powers.dense(pattern, powers.Entries(entries, q, q))
+    matrix = layout.dense(entries) - np.outer(q, q)
     squares, vectors = np.linalg.eigh(matrix.T @ matrix)
     right = vectors * (np.maximum(squares, 0) / max(squares[-1], 1e-200)) ** (p / 4 - 0.5)
     left = matrix @ right
     nuclear = max(float(np.linalg.norm(left, axis=0) @ np.linalg.norm(right, axis=0)), 1e-200)
-    return float(np.vdot(left, left)) / nuclear, (left @ right.T)[pattern.rows, pattern.columns] / nuclear
+    return float(np.vdot(left, left)) / nuclear, (left @ right.T)[layout.rows, layout.columns] / nuclear

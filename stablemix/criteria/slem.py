@@ -7,13 +7,16 @@ A small k also rewards quick mixing early on, and has fewer local optima.
 
 from collections.abc import Callable, Iterator
 from functools import partial
+from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
-from stablemix.arrays import Floats, with_data
+from stablemix.arrays import Floats
 from stablemix.chains import Chain
 from stablemix.criteria import powers
 from stablemix.criteria.base import Criterion, Differentiable, Gradient, Iterate, Progress, Stage
+from stablemix.criteria.powers import F, Layout, Reals
 from stablemix.evaluation import Evaluation
 
 MIXED = 0.15  # ‖Bᵏ‖ at about twice the mixing time
@@ -34,33 +37,77 @@ class Slem(Criterion):
         return "No choice of action moves the slowest mode." if has_fixed_mode(result) else None
 
     def stages(self, progress: Callable[[], Progress]) -> Iterator[Stage]:
-        first, scaled = first_horizon(progress().chain)
+        chain, tuning = progress().chain, progress().tuning
+        count = tuning.probes(chain.layout.n)
+        first, scaled = first_horizon(chain, count)
         for number, (steps, evaluations) in enumerate(schedule(progress(), first)):
-            u = scaling(progress().chain) if scaled else None
-            yield Stage(partial(root_norm, steps=steps, u=u, seed=number), evaluations)
+            chain = progress().chain
+            probing = Probing(count, max(1, first // 2), number)
+            approximation = partial(root_norm, steps=steps, probing=probing, u=scaling(chain) if scaled else None)
+            yield Stage(approximation, evaluations, min(0.2, 10 / first))
 
 
-def root_norm(chain: Iterate, steps: int, u: Floats | None = None, seed: int = 0) -> Differentiable:
+class Probing(NamedTuple):
+    """How many probes to use, the steps between removals of the mode at 1 that rounding lets in, and their seed."""
+
+    width: int
+    stride: int
+    seed: int = 0
+
+
+def root_norm(chain: Iterate, steps: int, probing: Probing, u: Floats | None = None) -> Differentiable:
     """‖Bᵏ‖^(1/k) in the Frobenius norm: exact on small models, and from random probes on large ones.
 
-    With `u`, M is first scaled to diag(eᵘ) M diag(e⁻ᵘ).
+    With `u`, M is first scaled to diag(eᵘ) M diag(e⁻ᵘ), whose right eigenvector at 1 is eᵘ.
     """
-    pattern = chain.pattern
-    ratios = 1.0 if u is None else np.exp(u[pattern.rows] - u[pattern.columns])
-    right = np.ones(pattern.n) if u is None else np.exp(u - u.max())
-    matrix = powers.Entries(chain.entries * ratios, right, right / (right @ right))
-    if powers.squaring_pays(pattern, steps):
-        power = powers.squared(pattern, matrix, steps)
+    layout = chain.layout
+    ratios = 1.0 if u is None else np.exp(u[layout.rows] - u[layout.columns])
+    right = np.ones(layout.n) if u is None else np.exp(u - u.max())
+    fixed = (right / np.linalg.norm(right))[:, None]
+    if powers.is_dense(layout):
+        power = powers.squared(_without(fixed, layout.dense(chain.entries * ratios)), steps)
+        log_size, gradient = (
+            power.log_size,
+            lambda: _without(fixed, power.backward(power.unit))[layout.rows, layout.columns],
+        )
     else:
-        power = powers.stepped(pattern, matrix, powers.probes(pattern.n, seed), [False] * steps)
-    value = float(np.exp(power.log_size / steps))
-    return value, lambda: Gradient(power.backward(power.unit) * ratios * (value / steps))
+        log_size, gradient = _probed(layout, chain.entries * ratios, fixed.astype(np.float32), steps, probing)
+    value = float(np.exp(log_size / steps))
+    return value, lambda: Gradient(gradient() * ratios * (value / steps))
 
 
-def horizon(chain: Iterate, most: int, u: Floats | None = None) -> int:
+def _without(fixed: Reals, vectors: NDArray[F]) -> NDArray[F]:
+    """The vectors less their part in the span of `fixed`, whose columns are orthonormal."""
+    return vectors - np.dot(fixed, fixed.T @ vectors)
+
+
+def _probed(
+    layout: Layout, entries: Floats, fixed: Reals, steps: int, probing: Probing
+) -> tuple[float, Callable[[], Floats]]:
+    """log ‖(Bᵀ)ᵏ Z‖ and its gradient."""
+    stride = min(probing.stride, steps)
+    walk, sizes = powers.walk(layout, entries, stride, steps // stride), []
+    count = 2 if isinstance(walk, powers.ResolventWalk) else probing.width  # solves gain nothing from lanes
+    vectors = _without(fixed, powers.probes(layout.n, count, probing.seed))
+    for _ in range(steps // stride):
+        vectors, size = powers.rescaled(_without(fixed, walk.advance(vectors)))
+        sizes.append(size)
+
+    def gradient() -> Floats:
+        adjoint = vectors
+        for size in reversed(sizes):
+            adjoint = walk.retreat(_without(fixed, adjoint) / np.float32(size))
+        return walk.gradient()
+
+    return float(np.log(sizes).sum()), gradient
+
+
+def horizon(chain: Iterate, count: int, most: int, u: Floats | None = None) -> int:
     """The first power of 2 at which Bᵏ is small."""
     steps = 2
-    while 2 * steps <= most and steps * np.log(root_norm(chain, steps, u)[0]) > np.log(MIXED):
+    while 2 * steps <= most and steps * np.log(root_norm(chain, steps, Probing(count, steps // 2), u)[0]) > np.log(
+        MIXED
+    ):
         steps *= 2
     return steps
 
@@ -69,31 +116,32 @@ def scaling(chain: Iterate) -> Floats | None:
     """u = ½ log η, if the masses span so wide a range that it can matter."""
     if chain.law.min() > 1e-20 * chain.law.max():
         return None
-    exact = Chain(with_data(chain.pattern.graph, chain.entries))
+    exact = Chain(chain.matrix)
     return exact.long_run.log_masses / 2 if exact.irreducible else None
 
 
-def first_horizon(chain: Iterate) -> tuple[int, bool]:
+def first_horizon(chain: Iterate, count: int) -> tuple[int, bool]:
     """Where k starts, and whether to scale.
 
     In a long queue ‖Bᵏ‖ stays near 1 until the far end has drained. Scaling by η shows the SLEM at once.
     """
-    most, u = powers.longest(chain.pattern), scaling(chain)
-    scaled = horizon(chain, most, u)
-    plain = scaled if u is None else horizon(chain, min(8 * scaled, most))
+    most, u = powers.longest(chain.layout), scaling(chain)
+    scaled = horizon(chain, count, most, u)
+    plain = scaled if u is None else horizon(chain, count, min(8 * scaled, most))
     return (scaled, True) if plain >= 8 * scaled or scaled < most // 2 < plain else (plain, False)
 
 
 def schedule(progress: Progress, first: int) -> list[tuple[int, int]]:
-    """(k, evaluations) of each stage. On a large model, more evaluations at a lower k pay better."""
-    tuning, pattern = progress.tuning, progress.chain.pattern
-    most = powers.longest(pattern)
-    if pattern.n <= tuning.small:
-        stages = tuning.slem_powers[-2:] if progress.sharp else tuning.slem_powers
-        return [(min(first * factor, most), evaluations) for factor, evaluations in stages]
-    most = min(most, max(first, tuning.most_steps // 50))
-    capped = [(min(first * factor, most), count) for factor, count in tuning.large_slem_powers]
-    return [(steps, min(count, max(tuning.most_steps // steps, 20))) for steps, count in capped]
+    """(k, evaluations) of each stage. Where a power costs its length, more evaluations at a lower k pay better."""
+    tuning, layout = progress.tuning, progress.chain.layout
+    stages = [(first * factor, evaluations) for factor, evaluations in tuning.slem_stages]
+    if not powers.is_dense(layout):
+        most = min(tuning.longest_power(layout), powers.longest(layout))
+        affordable = [stage for stage in stages if stage[0] <= most]
+        if not powers.is_resolvent(layout, first):
+            affordable = [stage for stage in affordable if not powers.is_resolvent(layout, stage[0])]
+        stages = stages[: max(len(affordable), 2)]
+    return stages[-2:] if progress.sharp else stages
 
 
 def has_fixed_mode(result: Evaluation) -> bool:

@@ -119,7 +119,7 @@ class MixingOfDraws:
             by_modes = math.inf if modes is None else modes.mixing_time(self._epsilon, self._start)
             self._steps_by_modes = math.isclose(by_modes, steps, rel_tol=AGREEMENT)
         if not self._steps_by_modes and self._start is None:
-            self.fixed_start = chain.worst(self._epsilon).start
+            self.fixed_start = int(chain.slowest(self._epsilon).starts[0])
             self._start = np.eye(1, chain.n, self.fixed_start)[0]
 
     def __call__(self, chain: Chain) -> tuple[float, float]:

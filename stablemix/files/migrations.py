@@ -1,15 +1,17 @@
-"""The facts of archives in earlier versions, rewritten as the present version has them."""
+"""The metadata of archives in earlier versions, rewritten as the present version has it."""
 
+import math
 from typing import Any
 
-# What version 2 added to a model, with the values that version 1 implied.
-MODEL_DEFAULTS = {"caveat": "", "provenance": None}
 
-
-def from_version_1(facts: dict[str, Any]) -> dict[str, Any]:
-    """Version 1 kept a model's caveat with the plan, and its provenance with the agent."""
-    added = {"caveat": facts.get("caveat", ""), "provenance": _provenance(facts.get("extra", {}))}
-    return facts | {"mdp": MODEL_DEFAULTS | facts["mdp"] | added}
+def from_version_1(metadata: dict[str, Any]) -> dict[str, Any]:
+    """Version 1 kept a model's caveat with the plan and its provenance with the agent, and had no recovery limit."""
+    metadata = dict(metadata)
+    if "mdp" in metadata:
+        metadata["mdp"] |= {"caveat": metadata.get("caveat", ""), "provenance": _provenance(metadata.get("extra", {}))}
+    if "request" in metadata:
+        metadata["request"] |= {"max_recovery_cost": math.inf}
+    return metadata
 
 
 def _provenance(agent: dict[str, Any]) -> dict[str, Any] | None:

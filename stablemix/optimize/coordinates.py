@@ -35,6 +35,14 @@ class Coordinates:
         policy, to_logits = self._normalised(weights)
         return policy, lambda gradient: to_logits(gradient).ravel()[self.free] * (3 * signed_squares / cubes)
 
+    def on(self, support: Bools) -> "Coordinates":
+        """The same kind of coordinates, for policies that use only these pairs."""
+        return Coordinates(support)
+
+    def balanced(self, policy: Floats) -> Floats:
+        """The table, changed only if it must be to have a given stationary law."""
+        return policy
+
     def nearest(self, policy: Floats) -> Floats:
         """The table as these coordinates can express it."""
         return self.policy(self.of(policy))[0]
@@ -56,10 +64,16 @@ class TargetCoordinates(Coordinates):
 
     def __init__(self, allowed: Bools, mdp: MDP, target: Floats) -> None:
         super().__init__(allowed)
-        self.target, self.held = target, np.flatnonzero(target)
+        self.mdp, self.target, self.held = mdp, target, np.flatnonzero(target)
         self.P = sp.diags_array(np.repeat(target > 0, mdp.n_actions).astype(float)) @ mdp.P[:, self.held]
         self.P = self.P.toarray() if self.P.shape[0] * len(self.held) ** 2 < 3e7 else self.P.tocsr()
         self.potential = np.zeros(len(self.held))
+
+    def on(self, support: Bools) -> "Coordinates":
+        return TargetCoordinates(support, self.mdp, self.target)
+
+    def balanced(self, policy: Floats) -> Floats:
+        return self.nearest(policy)
 
     def _normalised(self, weights: Floats) -> tuple[Floats, PullBack]:
         potential = self.potential

@@ -32,9 +32,13 @@ class Inequality(NamedTuple):
 class Descent:
     """Its functions may be swapped for sharper ones between runs; the curvature carries over."""
 
-    def __init__(self, space: Space, coordinates: Coordinates, policy: Floats) -> None:
-        self.coordinates, self.sqp = coordinates, SQP(coordinates.of(policy))
+    def __init__(self, space: Space, coordinates: Coordinates, policy: Floats, precondition: float = 0.0) -> None:
         self.point = Point(space, coordinates.nearest(policy))
+        mass = np.broadcast_to(self.point.mass, policy.shape).ravel()[coordinates.free]
+        self.coordinates, self.sqp = (
+            coordinates,
+            SQP(coordinates.of(policy), (mass + 0.03 * (self.point.mass**2).sum()) ** -precondition),
+        )
 
     def run(self, objective: Smooth, inequalities: Sequence[Inequality], evaluations: int, deadline: Deadline) -> None:
         """Move `point` downhill, and then onto the inequalities, even if the deadline cuts the descent short."""

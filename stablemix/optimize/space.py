@@ -8,10 +8,11 @@ import numpy as np
 import scipy.sparse as sp
 
 from stablemix.arrays import Bools, Floats, Ints, Sparse, peak, row_of_entries, with_data
-from stablemix.chains.iteration import settled_bias, settled_law
-from stablemix.chains.linear import Pattern, Pinned, heavily_pinned
+from stablemix.chains.iteration import ROUND, settled, settled_bias, settled_law
+from stablemix.chains.linear import Pinned, heavily_pinned
 from stablemix.chains.structure import blocks
 from stablemix.criteria.base import Approximation, Iterate
+from stablemix.criteria.powers import Layout
 from stablemix.mdp import MDP
 
 
@@ -30,7 +31,7 @@ class Space:
         choices, rows = choices[used], choices[used] // allowed.shape[1]
         edges, entry = np.unique(owner[rows] * self.n + successors.indices[used], return_inverse=True)
         ends = (edges // self.n).astype(np.int32), (edges % self.n).astype(np.int32)
-        self.pattern = Pattern(sp.csr_array((np.ones(len(edges)), ends), shape=(self.n, self.n)))
+        self.pattern = Layout(sp.csr_array((np.ones(len(edges)), ends), shape=(self.n, self.n)))
         self.to_flow = sp.csr_array((successors.data[used], (entry, choices)), shape=(len(edges), allowed.size))
         self.from_flow = self.to_flow.T.tocsr()
         self.recurrent = blocks(self.pattern.graph).recurrent
@@ -97,6 +98,23 @@ class Point:
             surplus[self.system.pins] = 0
             bias = self.system.solve(surplus, False)
         return bias
+
+    def extra_visits(self, start: Floats) -> Floats:
+        """Σₜ (start Mᵗ − η): the visits to each state from a law, beyond the steady ones."""
+        surplus = start - self.law
+        if self.matrix is not None:
+            forward = self.matrix.T
+
+            def advance(visits: Floats) -> tuple[Floats, float]:
+                for _ in range(ROUND):
+                    visits, before = forward @ visits + surplus, visits
+                return visits, float(np.abs(visits - before).sum())
+
+            if (visits := settled(advance, surplus, 1e-6)) is not None:
+                return visits
+        surplus[self.system.pins] = 0
+        visits = self.system.solve(surplus, True)
+        return visits - visits.sum() * self.law
 
 
 Smooth: TypeAlias = Callable[[Point], tuple[float, Callable[[], Slope]]]  # a value now, and its slope on demand

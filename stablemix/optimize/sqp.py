@@ -42,7 +42,8 @@ T = TypeVar("T", bound=Trial)
 class Curvature:
     """The inverse Hessian H of the Lagrangian, from recent steps S and gradient changes Y."""
 
-    def __init__(self, size: int) -> None:
+    def __init__(self, diagonal: Floats) -> None:
+        size, self.diagonal = len(diagonal), diagonal
         memory = int(np.clip(1.2e6 // max(size, 1), 20, 300))
         self.steps, self.changes = np.empty((memory, size)), np.empty((memory, size))
         self.products = np.zeros((memory, memory))  # the upper triangle of S Yᵀ
@@ -52,10 +53,10 @@ class Curvature:
         """H applied to each row: the two-loop recursion, written as two triangular solves."""
         k = self.count
         if k == 0:
-            return self.scale * vectors
+            return self.scale * self.diagonal * vectors
         steps, changes, products = self.steps[:k], self.changes[:k], self.products[:k, :k].copy().T
         first = blas.dtrsm(1, products, steps @ vectors.T, lower=1, trans_a=1)
-        middle = self.scale * (vectors - first.T @ changes)
+        middle = self.scale * self.diagonal * (vectors - first.T @ changes)
         second = blas.dtrsm(1, products, products.diagonal()[:, None] * first - changes @ middle.T, lower=1)
         return middle + second.T @ steps
 
@@ -73,7 +74,7 @@ class Curvature:
         self.steps[k], self.changes[k] = step, change
         self.products[: k + 1, k] = self.steps[: k + 1] @ change
         if k == 0:  # set once: near a kink the latest curvature is huge, and would stall every other direction
-            self.scale = 4 * self.products[0, 0] / (change @ change)
+            self.scale = 4 * self.products[0, 0] / (change @ (self.diagonal * change))
         self.count += 1
 
     def _forget(self, oldest: int) -> None:
@@ -85,12 +86,15 @@ class Curvature:
 class SQP:
     """One path downhill. Its function may be swapped for a sharper one between calls; the curvature carries over."""
 
-    def __init__(self, theta: Floats) -> None:
-        self.theta, self.curvature = theta, Curvature(len(theta))
+    def __init__(self, theta: Floats, diagonal: Floats | None = None) -> None:
+        self.theta, self.curvature = (
+            theta,
+            Curvature(np.ones(len(theta)) if diagonal is None else diagonal / diagonal.min(initial=np.inf)),
+        )
         self.multipliers = np.zeros(0)
 
     def forget(self) -> None:
-        self.curvature = Curvature(len(self.theta))
+        self.curvature = Curvature(self.curvature.diagonal)
 
     def run(self, at: Callable[[Floats], Trial], evaluations: int) -> None:
         """Step until the evaluations are spent, or a few steps in a row promise next to nothing."""
@@ -145,7 +149,7 @@ class SQP:
         """Newton steps onto the constraints, along the directions in which f suffers least."""
         here = at(self.theta)
         for _ in range(25):
-            if not (here.excess > tolerances / 2).any():
+            if not (here.excess > tolerances / 2).any() or not len(here.theta):
                 break
             normals = self.curvature.times(here.jacobian)
             aim = np.where(tolerances == 0, here.excess + MARGIN, here.excess)

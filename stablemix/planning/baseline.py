@@ -1,6 +1,8 @@
 """The best gain that a request leaves possible, and the policies that it leaves open."""
 
-from dataclasses import dataclass, field, replace
+import math
+from dataclasses import dataclass, field
+from functools import cached_property
 
 import numpy as np
 
@@ -13,9 +15,10 @@ from stablemix.mdp import MDP
 from stablemix.mdp.labels import listing
 from stablemix.optimize.constraints import Constraint, gain_floor, no_budget
 from stablemix.optimize.coordinates import Coordinates, TargetCoordinates
-from stablemix.optimize.search import Problem
+from stablemix.optimize.problem import Problem
+from stablemix.optimize.recovery import RecoveryLimit
 from stablemix.optimize.space import Space
-from stablemix.planning.optimal import solve_optimal
+from stablemix.planning.options import Budget
 from stablemix.tuning import Tuning
 
 TARGET_TOLERANCE = 1e-7
@@ -23,26 +26,43 @@ TARGET_TOLERANCE = 1e-7
 
 @dataclass(frozen=True, eq=False)
 class Baseline:
-    """`optimum` has the most gain within `constraints` and with the law `target`, and one recurrent class."""
+    """`optimum` has the most gain within `constraints` and with the law `target`, and one recurrent class.
+
+    `free_optimum` is π* itself, against which recoveries are costed.
+    """
 
     optimum: Evaluation
+    free_optimum: Evaluation
     advantage: Floats
     allowed: Bools
     constraints: list[Constraint] = field(default_factory=list)
     target: Floats | None = None
 
-    def within(self, least_gain: float | None) -> "Baseline":
-        """The same with a floor under the gain. With no budget at all, only actions that cost nothing stay."""
-        mdp, gain = self.optimum.mdp, self.optimum.gain
-        if least_gain is None or np.ptp(mdp.r[mdp.mask]) == 0:
-            return self
-        free = no_budget(mdp.r, least_gain, gain) and self.target is None
-        allowed = self._costless() if free else self.allowed
-        return replace(self, allowed=allowed, constraints=[*self.constraints, gain_floor(mdp.r, least_gain, gain)])
+    def problem(self, criterion: Criterion, budget: Budget, tuning: Tuning) -> Problem:
+        """The problem of improving a criterion from here. With no gain to give up, only free actions stay."""
+        optimum, allowed, constraints, recovery = self.optimum, self.allowed, self.constraints, None
+        mdp, least = optimum.mdp, budget.least_gain(optimum.gain)
+        if np.ptp(mdp.r[mdp.mask]) > 0:
+            if budget.max_recovery_cost != math.inf:
+                spendable = None if least is None else max(optimum.gain - least, 0)
+                recovery = RecoveryLimit(self.free_optimum, optimum, spendable, budget.max_recovery_cost)
+            if least is not None:
+                constraints = [*constraints, gain_floor(mdp.r, min(least, optimum.gain), optimum.gain)]
+                if no_budget(mdp.r, least, optimum.gain) and self.target is None:
+                    used = optimum.policy > 0
+                    free = (self.advantage >= -1e-10 * np.abs(mdp.r[used]).max()) | used
+                    allowed = self.keeping_to(free) if budget.max_recovery_cost else allowed & free
+        coordinates = Coordinates(allowed) if self.target is None else TargetCoordinates(allowed, mdp, self.target)
+        return Problem(
+            self._space(allowed), coordinates, criterion, constraints, recovery, optimum, self.admits, tuning
+        )
 
-    def _costless(self) -> Bools:
-        mdp, used = self.optimum.mdp, self.optimum.policy > 0
-        return self.keeping_to((self.advantage >= -1e-10 * np.abs(mdp.r[used]).max()) | used)
+    def _space(self, allowed: Bools) -> Space:
+        return self._whole_space if allowed is self.allowed else Space.of(self.optimum.mdp, allowed)
+
+    @cached_property
+    def _whole_space(self) -> Space:
+        return Space.of(self.optimum.mdp, self.allowed)
 
     def keeping_to(self, pairs: Bools) -> Bools:
         """The allowed actions, cut down to `pairs` in the states that those lead to from the optimum's class."""
@@ -50,23 +70,14 @@ class Baseline:
         visited = np.isfinite(hops_from(self.optimum.mdp.chain(pairs.astype(float)), recurrent))
         return np.where(visited[:, None], pairs, self.allowed)
 
-    def problem(self, criterion: Criterion, tuning: Tuning) -> Problem:
-        """The problem of improving a criterion from here."""
-        mdp, allowed = self.optimum.mdp, self.allowed
-        coordinates = Coordinates(allowed) if self.target is None else TargetCoordinates(allowed, mdp, self.target)
-        return Problem(
-            Space.of(mdp, allowed), coordinates, criterion, self.constraints, self.optimum, self.admits, tuning
-        )
-
     def admits(self, result: Evaluation) -> bool:
         on_target = self.target is None or np.abs(result.stationary - self.target).max() <= TARGET_TOLERANCE
         return bool(on_target and result.chain.blocks.n_classes == 1)
 
 
-def unconstrained(mdp: MDP) -> Baseline:
-    """π*, for a model in which one steady state makes sense."""
-    policy, advantage = solve_optimal(mdp)
-    optimum = Evaluation(mdp, policy)
+def unconstrained(optimum: Evaluation, advantage: Floats, free_optimum: Evaluation | None = None) -> Baseline:
+    """The optimum as a baseline, for a model in which one steady state makes sense."""
+    mdp = optimum.mdp
     found = optimum.chain.blocks
     if found.n_classes > 1:
         gains = optimum.gain_by_state
@@ -77,7 +88,7 @@ def unconstrained(mdp: MDP) -> Baseline:
             f"{name_classes(mdp, found, gains)}. If those states end an episode, restart from them with "
             "mdp.continuing(end_states). optimal_plan and evaluate take the model as it is."
         )
-    return Baseline(optimum, advantage, mdp.mask)
+    return Baseline(optimum, free_optimum or optimum, advantage, mdp.mask)
 
 
 def name_classes(mdp: MDP, found: Blocks, gains: Floats | None = None, most: int = 4) -> str:

@@ -5,6 +5,7 @@ from dataclasses import replace
 import numpy as np
 
 from stablemix.arrays import Floats
+from stablemix.chains.structure import blocks
 from stablemix.errors import PlanningError
 from stablemix.evaluation import Evaluation
 from stablemix.mdp import MDP
@@ -60,7 +61,9 @@ def within_limits(free: Baseline, constraints: list[Linear]) -> Baseline:
         occupancy = np.tensordot(_best_mix(columns, reward, constraints, joining)[0], columns, 1)
         optimum = Evaluation(mdp, with_one_class(mdp, policy_of(occupancy, policy), occupancy.sum(axis=1)))
         if holds(constraints, optimum.occupancy) and np.abs(optimum.occupancy - occupancy).sum() < 1e-6:
-            return _ruling_out(Baseline(optimum, advantage * unit, mdp.mask, list(constraints)), constraints)
+            return _ruling_out(
+                Baseline(optimum, free.free_optimum, advantage * unit, mdp.mask, list(constraints)), constraints
+            )
     raise PlanningError("No policy with one steady state meets the limits.", optimum)
 
 
@@ -79,10 +82,12 @@ def _ruling_out(baseline: Baseline, constraints: list[Linear]) -> Baseline:
 
 
 def _best_class(result: Evaluation, reward: Floats) -> Floats:
-    """The occupancy of the recurrent class that earns the most."""
+    """The occupancy of the recurrent class that earns the most, of those that every state can reach."""
     chain = result.chain
     gains = chain.long_run.averages((result.policy * reward).sum(axis=1))
-    best = chain.blocks.of_state[np.where(chain.blocks.recurrent, gains, -np.inf).argmax()]
+    best = chain.blocks.of_state[
+        np.where(chain.blocks.recurrent & blocks(result.mdp.graph).recurrent, gains, -np.inf).argmax()
+    ]
     return (chain.long_run.class_laws * (chain.blocks.of_state == best))[:, None] * result.policy
 
 

@@ -5,25 +5,39 @@ import math
 import textwrap
 from collections.abc import Hashable
 from dataclasses import dataclass
+from functools import reduce
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from stablemix.arrays import Floats
 from stablemix.criteria.slem import has_fixed_mode
-from stablemix.evaluation import Evaluation
+from stablemix.evaluation import Evaluation, Law
 from stablemix.formatting import format_slem, format_table
+from stablemix.planning.record import PlanRecord
 
 NOTICEABLE = 0.005  # a change in probability
 SHOWN = 12
+MOST_STEPS = 20_000  # of a recovery that are followed
 
 
 class Change(NamedTuple):
-    """`share` is the long-run share of time in the state. The two rules map actions to probabilities."""
+    """What the plan does in one state, and what comes of it.
+
+    Attributes:
+        state: Its label.
+        share: The long-run share of time there.
+        optimal, planned: The two rules, as {action: probability}.
+        recovery_share: The share of time there while recovering from a shock, for the shock that goes there most.
+        recovery_cost: What the change loses there in that time, in the reward's units.
+    """
 
     state: Hashable
     share: float
     optimal: dict[Hashable, float]
     planned: dict[Hashable, float]
+    recovery_share: float
+    recovery_cost: float
 
 
 class SlowMode(NamedTuple):
@@ -38,11 +52,12 @@ class SlowMode(NamedTuple):
     period: float | None
     states: dict[Hashable, float]
     fixed: bool | None
+    why_never: str | None = None
 
     def __str__(self) -> str:
         text = f"SLEM {format_slem(self.slem, self.error)}"
         if self.fixed is None:
-            return text + ("; the chain is periodic or has several recurrent classes." if self.slem == 1 else ".")
+            return text + (f"; {self.why_never}." if self.why_never else ".")
         ringing = "does not ring" if self.period is None else f"rings with a period of {self.period:.3g} steps"
         carriers = ", ".join(f"{state} ({share:.0%})" for state, share in self.states.items())
         movable = "No choice of action moves it." if self.fixed else "The choice of actions can move it."
@@ -51,7 +66,7 @@ class SlowMode(NamedTuple):
 
 @dataclass(frozen=True)
 class Explanation:
-    """`changes` lists every state where the plan differs from π*, those that matter most first."""
+    """`changes` lists every state where the plan differs from π*, those that do the most to a recovery first."""
 
     changes: list[Change]
     n_randomised: int
@@ -64,8 +79,19 @@ class Explanation:
             f"and randomises in {self.n_randomised:,}."
         ]
         if self.changes:
-            rows = [[str(c.state), f"{c.share:.2%}", _rule(c.optimal), _rule(c.planned)] for c in self.changes[:SHOWN]]
-            lines.append(format_table(["state", "time spent", "optimum", "plan"], rows))
+            header = ["state", "time spent", "in a recovery", "cost there", "optimum", "plan"]
+            rows = [
+                [
+                    str(c.state),
+                    f"{c.share:.2%}",
+                    f"{c.recovery_share:.2%}",
+                    f"{c.recovery_cost:.3g}",
+                    _rule(c.optimal),
+                    _rule(c.planned),
+                ]
+                for c in self.changes[:SHOWN]
+            ]
+            lines.append(format_table(header, rows))
         if len(self.changes) > SHOWN:
             lines.append(f"... and {len(self.changes) - SHOWN:,} more")
         modes = (f"The optimum's slowest mode: {self.optimal_mode}", f"The plan's slowest mode: {self.mode}")
@@ -74,7 +100,7 @@ class Explanation:
     def to_dict(self) -> dict[str, Any]:
         """Fit for JSON, with labels as text."""
         changes = [
-            {"state": str(c.state), "share": c.share, "optimal": _texts(c.optimal), "planned": _texts(c.planned)}
+            c._asdict() | {"state": str(c.state), "optimal": _texts(c.optimal), "planned": _texts(c.planned)}
             for c in self.changes
         ]
         modes = {"mode": self.mode, "optimal_mode": self.optimal_mode}
@@ -91,15 +117,39 @@ def _texts(by_label: dict[Hashable, float]) -> dict[str, float]:
     return {str(label): value for label, value in by_label.items()}
 
 
-def explain(plan: Evaluation, optimum: Evaluation) -> Explanation:
-    mdp, moved = plan.mdp, np.abs(plan.policy - optimum.policy).sum(axis=1) / 2
+def _recovery_visits(plan: PlanRecord) -> tuple[Floats, int]:
+    """The visits to each state in a mixing time, the most over the shocks that matter, and that number of steps."""
+    steps = int(np.clip(plan.chain.quick_time(), 1, MOST_STEPS))
+    shocks: list[Law] = [{plan.costliest_start(): 1.0}, {plan.optimum.worst_start(): 1.0}, plan.request.goal.start]
+    visits = [reduce(np.add, plan.laws(steps - 1, shock)) for shock in shocks if shock is not None]
+    return np.max(visits, axis=0), steps
+
+
+def explain(plan: PlanRecord) -> Explanation:
+    """A change ranks by its share of all that is done differently, plus its share of what a recovery loses."""
+    mdp, optimum, reference = plan.mdp, plan.optimum, plan.recovery.optimum
+    moved, (visits, steps) = np.abs(plan.policy - optimum.policy).sum(axis=1) / 2, _recovery_visits(plan)
+    values = mdp.r + (mdp.P @ reference.bias).reshape(mdp.r.shape)
+    costs = visits * ((optimum.policy - plan.policy) * values).sum(axis=1)
+    effects = moved * (plan.stationary + visits / steps), np.abs(costs)
+    rank = sum(effect / (effect.sum() or 1) for effect in effects)
 
     def rule(result: Evaluation, s: int) -> dict[Hashable, float]:
         row = result.policy[s]
         return {mdp.actions[a]: float(row[a]) for a in np.argsort(-row).tolist() if row[a] >= NOTICEABLE}
 
-    changed = [s for s in np.argsort(-moved * plan.stationary, kind="stable").tolist() if moved[s] >= NOTICEABLE]
-    changes = [Change(mdp.states[s], float(plan.stationary[s]), rule(optimum, s), rule(plan, s)) for s in changed]
+    changed = [s for s in np.argsort(-np.asarray(rank), kind="stable").tolist() if moved[s] >= NOTICEABLE]
+    changes = [
+        Change(
+            mdp.states[s],
+            float(plan.stationary[s]),
+            rule(optimum, s),
+            rule(plan, s),
+            float(visits[s] / steps),
+            float(costs[s]),
+        )
+        for s in changed
+    ]
     randomised = int((plan.policy.max(axis=1) <= 1 - NOTICEABLE).sum())
     return Explanation(changes, randomised, slowest_mode(plan), slowest_mode(optimum))
 
@@ -107,7 +157,7 @@ def explain(plan: Evaluation, optimum: Evaluation) -> Explanation:
 def slowest_mode(result: Evaluation) -> SlowMode:
     mode, mdp = result.chain.mode, result.mdp.core
     if mode.share is None or mode.error >= mode.value / 2:
-        return SlowMode(mode.value, mode.error, None, {}, None)
+        return SlowMode(mode.value, mode.error, None, {}, None, result.why_never)
     angle = abs(cmath.phase(mode.eigenvalue))
     carriers = {mdp.states[s]: float(mode.share[s]) for s in np.argsort(-mode.share)[:4].tolist() if mode.share[s]}
     return SlowMode(

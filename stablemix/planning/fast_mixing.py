@@ -1,18 +1,16 @@
 """From a request in the user's units to a `Plan`, or to an error that holds the nearest one."""
 
+import math
 from collections.abc import Sequence
+from dataclasses import replace
 
 from stablemix.criteria import CRITERIA, DEFAULT_CRITERION
-from stablemix.deadline import Deadline
 from stablemix.errors import ModelError, PlanningError
 from stablemix.evaluation import Evaluation
 from stablemix.mdp import MDP
-from stablemix.planning.baseline import Baseline, unconstrained
-from stablemix.planning.constrained import side_constraints, within_limits
 from stablemix.planning.options import DEFAULT_GAIN_LOSS, Request
 from stablemix.planning.plan import Plan
 from stablemix.planning.record import Trace
-from stablemix.planning.targeted import with_target
 from stablemix.planning.tradeoff import Tradeoff
 
 
@@ -43,33 +41,51 @@ def checked_request(mdp: MDP, **options: object) -> Request:
 
 
 def tradeoff_for(mdp: MDP, request: Request) -> Tradeoff:
-    deadline = Deadline(request.work.time_limit)
-    return Tradeoff(_baseline(mdp, request), request.goal.on(mdp), request.work, deadline)
+    try:
+        return Tradeoff(mdp, request)
+    except PlanningError as error:
+        if not isinstance(error.best, Evaluation):
+            raise
+        best = Plan(mdp, {"nearest": error.best}, "nearest", "infeasible", request)
+        reached = [
+            f" {limit.name} must be {limit.bounds}, and the nearest policy has {value:.6g}."
+            for limit, value in zip(request.steady.limits, best.limit_values, strict=True)
+            if not limit.at_least <= value <= limit.at_most
+        ]
+        raise PlanningError(f"{error}{''.join(reached)}", best) from None
 
 
 def plan_at(mdp: MDP, tradeoff: Tradeoff, request: Request, known: Sequence[Evaluation] = ()) -> Plan:
     """The plan at the request's budget or speed. `known` are good policies for nearby requests."""
-    optimum, criterion = tradeoff.optimum, tradeoff.criterion
+    optimum, criterion, deadline = tradeoff.optimum, tradeoff.criterion, tradeoff.deadline
     least_gain = request.budget.least_gain(optimum.gain)
     if least_gain is not None and least_gain > optimum.gain + 1e-10 * abs(optimum.gain):
         raise PlanningError(
             f"min_gain={least_gain:.9g} is out of reach: the best gain is {optimum.gain:.9g}.",
             as_plan(mdp, optimum, optimum, "infeasible", request),
         )
-    least_gain = None if least_gain is None else min(least_gain, optimum.gain)
-    if not request.speed.ceilings:
-        best, history = tradeoff.fastest(least_gain, known)
-        return as_plan(mdp, optimum, best, tradeoff.deadline.outcome, request, history)
-    (ceiling,) = request.speed.ceilings.values()
-    best = tradeoff.under(least_gain, ceiling)
-    if not tradeoff.meets(best, ceiling):
-        when = " in time" if tradeoff.deadline.stopped else ""
+    history: list[float] = []
+    if request.speed.ceilings:
+        (ceiling,) = request.speed.ceilings.values()
+        best, is_met = tradeoff.under(request, ceiling)
+        if not is_met:
+            within = "" if request.budget.max_recovery_cost == math.inf else " within the limit on a recovery's cost"
+            raise PlanningError(
+                f"No policy with {criterion.name} at most {ceiling:g} was found"
+                f"{' in time' if deadline.stopped else within}. The best reached is about "
+                f"{criterion.estimate(best):.6g}, with gain {best.gain:.6g}; it is this error's `best`.",
+                as_plan(mdp, optimum, best, "infeasible", request),
+            )
+    else:
+        best, history = tradeoff.fastest(request, known)
+    plan, most = as_plan(mdp, optimum, best, deadline.outcome, request, history), request.budget.max_recovery_cost
+    if most is not None and most < math.inf and plan.recovery.excess(plan) > 0:
         raise PlanningError(
-            f"No policy with {criterion.name} at most {ceiling:g} was found{when}. The best reached is "
-            f"{criterion.format(best)}, with gain {best.gain:.6g}; it is this error's `best`.",
-            as_plan(mdp, optimum, best, "infeasible", request),
+            f"No policy within the limits was found whose recovery costs at most {most:.6g}. The least reached is "
+            f"{plan.recovery_cost():.6g}; it is this error's `best`.",
+            replace(plan, status="infeasible"),
         )
-    return as_plan(mdp, optimum, best, tradeoff.deadline.outcome, request)
+    return plan
 
 
 def as_plan(
@@ -77,22 +93,3 @@ def as_plan(
 ) -> Plan:
     chosen = "optimal" if best is optimum else "refined"
     return Plan(mdp, {"optimal": optimum, "refined": best}, chosen, status, request, Trace(tuple(history)))
-
-
-def _baseline(mdp: MDP, request: Request) -> Baseline:
-    steady = request.steady
-    constraints = side_constraints(steady.limits, mdp)
-    try:
-        if steady.target is not None:
-            return with_target(mdp.core, steady.target[mdp.analysed], constraints)
-        return within_limits(unconstrained(mdp.core), constraints)
-    except PlanningError as error:
-        if not isinstance(error.best, Evaluation):
-            raise
-        best = Plan(mdp, {"nearest": error.best}, "nearest", "infeasible", request)
-        reached = [
-            f" {limit.name} must be {limit.bounds}, and the nearest policy has {value:.6g}."
-            for limit, value in zip(steady.limits, best.limit_values, strict=True)
-            if not limit.at_least <= value <= limit.at_most
-        ]
-        raise PlanningError(f"{error}{''.join(reached)}", best) from None

@@ -7,7 +7,8 @@ from functools import cached_property
 from typing import TYPE_CHECKING, Any, overload
 
 from stablemix.criteria import DEFAULT_CRITERION, POSTER_CRITERION, CriterionFunction
-from stablemix.evaluation import Evaluation, Law, Model
+from stablemix.errors import ModelError
+from stablemix.evaluation import Law, Model
 from stablemix.formatting import format_table, html_table
 from stablemix.mdp import MDP, as_mdp
 from stablemix.parameters import numbers
@@ -16,8 +17,7 @@ from stablemix.planning.fast_mixing import as_plan, checked_request, plan_at, tr
 from stablemix.planning.limit import Limit
 from stablemix.planning.options import DEFAULT_DELTA, DEFAULT_GAIN_LOSS, Request
 from stablemix.planning.plan import Plan
-from stablemix.planning.rules import epsilon_greedy, softmax, temperatures, tuned_parameter
-from stablemix.planning.stable_lp import plan_stable_lp
+from stablemix.planning.stable_lp import checked_poster, plan_in_ball, plan_stable_lp
 from stablemix.planning.tradeoff import Tradeoff
 from stablemix.plots.plan import plot_frontier
 
@@ -28,7 +28,10 @@ GAIN_LOSSES = (0.0, 0.0025, 0.005, 0.01, 0.02, 0.05, 0.1)
 
 
 class Frontier(Sequence[Plan]):
-    """One plan for each budget, from the smallest up. None has both less gain and slower mixing than another."""
+    """A sequence of plans, one for each budget or radius, from the smallest up.
+
+    Among budgets, no plan has both less gain and slower mixing than another.
+    """
 
     def __init__(self, plans: list[Plan], tradeoff: Tradeoff) -> None:
         self._plans, self._tradeoff = plans, tradeoff
@@ -56,21 +59,39 @@ class Frontier(Sequence[Plan]):
         if request.steady.is_free and not tradeoff.deadline.stopped:
             options = {"criterion": POSTER_CRITERION, "time_limit": request.work.time_limit}
             found["surrogate"] = [plan_stable_lp(mdp, delta=DEFAULT_DELTA, refine=False, **options)]
+            budgeted = [plan for plan in self if plan.request.max_gain_loss and plan.request.delta is None]
             for name in ("softmax", "epsilon-greedy"):
-                found[name] = [_rule(name, mdp, tradeoff, plan.request) for plan in self if plan.request.max_gain_loss]
+                found[name] = [_rule(name, mdp, tradeoff, plan.request) for plan in budgeted]
         return found
 
+    @property
+    def rows(self) -> list[dict[str, object]]:
+        """A flat record for each plan, which `pandas.DataFrame` takes. A time that is infinite is None."""
+        return [
+            {"max_gain_loss": plan.request.budget.max_gain_loss, "delta": plan.request.poster.delta}
+            | plan.headline(plan.request.goal.epsilon, plan.request.goal.start)
+            | {"gain_loss": plan.gain_loss, "recovery_cost": plan.recovery_cost(), "status": plan.status}
+            for plan in self
+        ]
+
     def to_dict(self) -> dict[str, Any]:
+        """The criterion's name and each plan's `to_dict()`, fit for JSON."""
         return {"criterion": self[0].criterion.name, "plans": [plan.to_dict() for plan in self]}
 
     def plot(self, ax: Axes | None = None) -> Axes:
+        """Draw the gain against the criterion, with the `baselines`, on `ax` or a new figure. Returns the axes."""
         criterion = self[0].criterion
         curves = {"frontier": self._plans} | self.baselines
         points = {name: [(criterion.value(plan), plan.gain) for plan in plans] for name, plans in curves.items()}
         return plot_frontier(points, criterion.label, criterion.timed, ax)
 
     def _table(self) -> tuple[list[str], list[list[str]]]:
-        return report.table(self[0], {f"{100 * plan.request.max_gain_loss:g}%": plan for plan in self}, "budget")
+        if self[0].request.poster.delta is not None:
+            return report.table(self[0], [(f"{plan.request.delta:g}", plan) for plan in self], "delta")
+        return report.table(self[0], [(f"{100 * plan.request.max_gain_loss:g}%", plan) for plan in self], "budget")
+
+    def __repr__(self) -> str:
+        return f"<Frontier of {len(self)} plans by {self[0].criterion.label} on {self[0].mdp!r}>"
 
     def __str__(self) -> str:
         cut = [f"Stopped early ({plan.status}): the last points may be improved." for plan in self if plan.stopped]
@@ -82,9 +103,12 @@ class Frontier(Sequence[Plan]):
 
 def frontier(
     model: Model,
-    gain_losses: Iterable[float] = GAIN_LOSSES,
+    gain_losses: Iterable[float] | None = None,
     criterion: str | CriterionFunction = DEFAULT_CRITERION,
     *,
+    deltas: Iterable[float] | None = None,
+    weight: float | None = None,
+    max_recovery_cost: float | None = None,
     target: Law = None,
     limits: Limit | Iterable[Limit] = (),
     start: Law = None,
@@ -93,28 +117,64 @@ def frontier(
     time_limit: float | None = None,
     seed: int | None = None,
 ) -> Frontier:
-    """The fastest mixing at each budget, a share of |g*|. Each search starts from the one before.
+    """A plan for each budget, or for each of the poster's radii. Each search starts from the one before.
 
-    The other options are those of `FastMixingAgent`; `time_limit` is for the whole curve.
+    Args:
+        model: An `MDP`, or an environment with known transitions.
+        gain_losses: Budgets for `FastMixingAgent`, as shares of |g*|. By default seven, from 0 to 10%.
+        criterion: As for `FastMixingAgent`. With `deltas`, the default is "slem".
+        deltas: Radii for `StableLPAgent`, in place of budgets. The objective never falls as the radius grows.
+        weight: With `deltas`, as for `StableLPAgent`.
+        max_recovery_cost, target, limits, start, epsilon, effort, seed: As for `FastMixingAgent`.
+        time_limit: Seconds for the whole curve.
+
+    Returns:
+        A `Frontier`.
+
+    Raises:
+        ModelError: An option is not valid, or no single steady state makes sense in the model.
+        PlanningError: The target or the limits cannot be met.
+
+    Examples:
+        >>> from stablemix import MDP
+        >>> swap = MDP([[[0, 1], [1, 0]], [[1, 0], [0, 1]]], [[1, 0], [1, 0]], layout="ass")
+        >>> [round(plan.slem, 2) for plan in frontier(swap, [0.05, 0.1], "slem")]
+        [0.9, 0.8]
     """
-    mdp = as_mdp(model)
-    losses = numbers("gain_losses", list(gain_losses) if isinstance(gain_losses, Iterable) else gain_losses, 0)
-    common = checked_request(
-        mdp,
-        criterion=criterion,
-        target=target,
-        limits=limits,
-        start=start,
-        epsilon=epsilon,
-        effort=effort,
-        time_limit=time_limit,
-        seed=seed,
+    mdp, plans = as_mdp(model), list[Plan]()
+    common = {"max_recovery_cost": max_recovery_cost, "effort": effort, "time_limit": time_limit, "seed": seed}
+    if deltas is None:
+        if weight is not None:
+            raise ModelError("weight is for the poster's method: pass deltas= with it.")
+        losses = _ascending("gain_losses", GAIN_LOSSES if gain_losses is None else gain_losses)
+        request = checked_request(
+            mdp,
+            criterion=criterion,
+            max_gain_loss=losses[-1],
+            target=target,
+            limits=limits,
+            start=start,
+            epsilon=epsilon,
+            **common,
+        )
+        tradeoff = tradeoff_for(mdp, request)
+        for loss in losses:
+            plans.append(plan_at(mdp, tradeoff, request.given(mdp, max_gain_loss=loss), [plan.core for plan in plans]))
+        return Frontier([_undominated(plan, plans, tradeoff) for plan in plans], tradeoff)
+    radii, criterion = _ascending("deltas", deltas), POSTER_CRITERION if criterion == DEFAULT_CRITERION else criterion
+    request = Request().given(
+        mdp, criterion=criterion, delta=radii[-1], weight=weight, limits=limits, epsilon=epsilon, **common
     )
-    tradeoff = tradeoff_for(mdp, common)
-    plans: list[Plan] = []
-    for loss in sorted(losses):
-        plans.append(plan_at(mdp, tradeoff, common.given(mdp, max_gain_loss=loss), [plan.core for plan in plans]))
-    return Frontier([_undominated(plan, plans, tradeoff) for plan in plans], tradeoff)
+    if gain_losses is not None or target is not None or start is not None or request.steady.limits:
+        raise ModelError("deltas sweeps the poster's method, which takes no gain_losses, target, limits or start.")
+    tradeoff = Tradeoff(mdp, checked_poster(mdp, request))
+    for delta in radii:
+        plans.append(plan_in_ball(mdp, tradeoff, request.given(mdp, delta=delta), [plan.core for plan in plans]))
+    return Frontier(plans, tradeoff)
+
+
+def _ascending(name: str, values: Iterable[float]) -> list[float]:
+    return sorted(numbers(name, list(values) if isinstance(values, Iterable) else values, 0))
 
 
 def _undominated(plan: Plan, plans: list[Plan], tradeoff: Tradeoff) -> Plan:
@@ -128,37 +188,61 @@ def _undominated(plan: Plan, plans: list[Plan], tradeoff: Tradeoff) -> Plan:
     )
 
 
-def softmax_plan(model: Model, max_gain_loss: float = DEFAULT_GAIN_LOSS, criterion: str = DEFAULT_CRITERION) -> Plan:
-    """The softmax of the optimal Q values, at the temperature that mixes best within the budget."""
-    return _tuned_for("softmax", as_mdp(model), max_gain_loss=max_gain_loss, criterion=criterion)
+def softmax_plan(
+    model: Model,
+    max_gain_loss: float = DEFAULT_GAIN_LOSS,
+    criterion: str | CriterionFunction = DEFAULT_CRITERION,
+    *,
+    max_recovery_cost: float | None = None,
+) -> Plan:
+    """The softmax of the optimal Q values, at the temperature that mixes best within the limits.
+
+    Args:
+        model: An `MDP`, or an environment with known transitions.
+        max_gain_loss, criterion, max_recovery_cost: As for `FastMixingAgent`.
+
+    Returns:
+        A `Plan` with the stages "optimal" and "softmax".
+
+    Raises:
+        ModelError: An option is not valid, or no single steady state makes sense in the model.
+    """
+    return _tuned_for(
+        "softmax", model, max_gain_loss=max_gain_loss, criterion=criterion, max_recovery_cost=max_recovery_cost
+    )
 
 
 def epsilon_greedy_plan(
-    model: Model, max_gain_loss: float = DEFAULT_GAIN_LOSS, criterion: str = DEFAULT_CRITERION
+    model: Model,
+    max_gain_loss: float = DEFAULT_GAIN_LOSS,
+    criterion: str | CriterionFunction = DEFAULT_CRITERION,
+    *,
+    max_recovery_cost: float | None = None,
 ) -> Plan:
-    """The optimal policy with uniformly random actions mixed in, at the rate that mixes best within the budget."""
-    return _tuned_for("epsilon-greedy", as_mdp(model), max_gain_loss=max_gain_loss, criterion=criterion)
+    """The optimal policy with uniformly random actions mixed in, at the rate that mixes best within the limits.
+
+    Args:
+        model: An `MDP`, or an environment with known transitions.
+        max_gain_loss, criterion, max_recovery_cost: As for `FastMixingAgent`.
+
+    Returns:
+        A `Plan` with the stages "optimal" and "epsilon-greedy".
+
+    Raises:
+        ModelError: An option is not valid, or no single steady state makes sense in the model.
+    """
+    return _tuned_for(
+        "epsilon-greedy", model, max_gain_loss=max_gain_loss, criterion=criterion, max_recovery_cost=max_recovery_cost
+    )
 
 
-def _tuned_for(name: str, mdp: MDP, **options: object) -> Plan:
+def _tuned_for(name: str, model: Model, **options: object) -> Plan:
+    mdp = as_mdp(model)
     request = checked_request(mdp, **options)
     return _rule(name, mdp, tradeoff_for(mdp, request), request)
 
 
 def _rule(name: str, mdp: MDP, tradeoff: Tradeoff, request: Request) -> Plan:
-    """Find the most randomness that the budget allows, and take the best of it and of some with less."""
-    baseline = tradeoff.baseline
-    optimum, least_gain = baseline.optimum, request.budget.least_gain(baseline.optimum.gain)
-    assert least_gain is not None
-
-    def member(parameter: float) -> Evaluation:
-        if name == "softmax":
-            return Evaluation(optimum.mdp, softmax(baseline.advantage, parameter))
-        return Evaluation(optimum.mdp, epsilon_greedy(optimum.policy, baseline.allowed, parameter))
-
-    span = temperatures(baseline.advantage) if name == "softmax" else (1e-9, 1.0)
-    most = tuned_parameter(lambda parameter: member(parameter).gain >= least_gain, *span, 1e-5)
-    shares = (1, 0.85, 0.7, 0.5, 0.3, 0.1) if optimum.mdp.n_states <= tradeoff.tuning.small else (1, 0.5)
-    fitting = [result for share in shares if (result := member(most * share)).gain >= least_gain]
-    best = min([optimum, *fitting], key=tradeoff.criterion.value)
-    return Plan(mdp, {"optimal": optimum, name: best}, name, "finished", request)
+    problem = tradeoff.problem(request)
+    best = min([tradeoff.optimum, tradeoff.rules(problem).best(name)], key=problem.score)
+    return Plan(mdp, {"optimal": tradeoff.optimum, name: best}, name, "finished", request)

@@ -1,6 +1,7 @@
 """A user's limit on a long-run average."""
 
 import math
+from collections.abc import Iterable
 from dataclasses import KW_ONLY, dataclass, replace
 from typing import Any
 
@@ -46,3 +47,12 @@ class Limit:
     def bounds(self) -> str:
         sides = (("at least", self.at_least), ("at most", self.at_most))
         return " and ".join(f"{words} {bound:.6g}" for words, bound in sides if math.isfinite(bound))
+
+
+def checked_limits(mdp: MDP, limits: Limit | Iterable[Limit] | None) -> tuple[Limit, ...]:
+    """Each limit with its name, and its quantity as an (S, A) table."""
+    listed = list(limits) if isinstance(limits, Iterable) else [] if limits is None else [limits]
+    for limit in listed:
+        if not isinstance(limit, Limit):
+            raise ModelError(f"limits takes Limit(quantity, at_most=...) objects, not a {type(limit).__name__}.")
+    return tuple(limit.on(mdp, f"limit {place}") for place, limit in enumerate(listed, 1))

@@ -7,15 +7,15 @@ from typing import Annotated, Any, NamedTuple, get_type_hints
 
 from stablemix.arrays import Floats
 from stablemix.criteria import CRITERIA, DEFAULT_CRITERION, Criterion, CriterionFunction, Custom
-from stablemix.errors import ModelError
 from stablemix.evaluation import Law, analysed_law
 from stablemix.mdp import MDP
 from stablemix.parameters import choice, number, whole
-from stablemix.planning.limit import Limit
+from stablemix.planning.limit import Limit, checked_limits
 from stablemix.tuning import Tuning
 
 DEFAULT_DELTA = 0.1
 DEFAULT_GAIN_LOSS = 0.02
+RECOVERY_HELP = "the most that a unit may lose after a shock, or inf (default: 5 x budget x mixing time)"
 RULES = "'state=30<=0.01' or 'state=a|b & action=wait>=0.2'"
 
 
@@ -50,11 +50,11 @@ def _criterion(_: MDP, name: str, given: str | CriterionFunction) -> str | Crite
 
 
 def _limits(mdp: MDP, _: str, given: Limit | Iterable[Limit]) -> tuple[Limit, ...]:
-    limits = list(given) if isinstance(given, Iterable) else [given]
-    for limit in limits:
-        if not isinstance(limit, Limit):
-            raise ModelError(f"limits takes Limit(quantity, at_most=...) objects, not a {type(limit).__name__}.")
-    return tuple(limit.on(mdp, f"limit {place}") for place, limit in enumerate(limits, 1))
+    return checked_limits(mdp, given)
+
+
+def _cost(_: MDP, name: str, given: float) -> float:
+    return math.inf if isinstance(given, float) and given == math.inf else number(name, given, 0)
 
 
 def _flag(_: MDP, __: str, given: object) -> bool:
@@ -88,6 +88,7 @@ class Budget:
 
     max_gain_loss: Annotated[float | None, _number("SHARE", "the share of the gain to give up, such as 2%", 0)] = None
     min_gain: Annotated[float | None, _number("GAIN", "the least gain to keep")] = None
+    max_recovery_cost: Annotated[float | None, Option("COST", RECOVERY_HELP, _cost)] = None
 
     def least_gain(self, optimal_gain: float) -> float | None:
         """The stricter of the two limits on the gain, if there is one."""

@@ -3,25 +3,26 @@
 from __future__ import annotations
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, Protocol, runtime_checkable
 
 import numpy as np
 
 from stablemix.chains.spectrum import eigenvalues
-from stablemix.errors import PlanningError
+from stablemix.errors import ModelError, PlanningError
 from stablemix.evaluation import Evaluation, Law, Model
 from stablemix.files import FilePath, write_policy
 from stablemix.formatting import format_slem, format_steps
 from stablemix.mdp import as_mdp
-from stablemix.parameters import whole
+from stablemix.parameters import number, whole
 from stablemix.planning import report, verdict
 from stablemix.planning.explanation import Explanation, explain
 from stablemix.planning.optimal import solve_optimal
 from stablemix.planning.options import Request
 from stablemix.planning.record import PlanRecord
 from stablemix.planning.saving import read_plan, save_plan
+from stablemix.planning.tradeoff import Tradeoff
 from stablemix.plots import plan as plots
 from stablemix.quantities import Quantity
 
@@ -72,7 +73,31 @@ class Plan(PlanRecord):
 
     def explain(self) -> Explanation:
         """Where the policy differs from π*, in the model's labels, and what its slowest mode is."""
-        return explain(self, self.optimum)
+        return explain(self)
+
+    def rounded(self, step: float = 0.1) -> Plan:
+        """A plan that people can follow: every probability is a multiple of `step`, and every limit still holds.
+
+        Args:
+            step: 1 divided by a whole number, such as 0.1, 0.25 or 1 / 6. With 1, the policy is deterministic.
+
+        Returns:
+            A `Plan` with the same request and one more stage, "rounded".
+
+        Raises:
+            ModelError: `step` does not divide 1.
+            PlanningError: No such policy was found within the limits. A target law can seldom be held.
+        """
+        parts = round(1 / number("step", step, 1e-6, 1))
+        if not math.isclose(parts * step, 1, rel_tol=1e-6):
+            raise ModelError(f"step must be 1 divided by a whole number, such as 0.1 or 0.25, not {step!r}.")
+        found: Evaluation | None = self
+        if not np.array_equal(np.round(self.policy * parts) / parts, self.policy):
+            tradeoff = Tradeoff(self.mdp, self.request, self.optimum.core.policy)
+            found = tradeoff.rounded(self.request, self.core.policy, parts)
+        if found is None:
+            raise PlanningError(f"No policy in steps of {step:g} was found within the limits. Try a finer step.", self)
+        return replace(self, stages={**self.stages, "rounded": found}, stage="rounded")
 
     def to_dict(self) -> dict[str, Any]:
         """Everything that printing the plan shows, fit for JSON."""

@@ -1,7 +1,7 @@
 """What a planner found, and the values that follow from it. `Plan` adds printing, plotting and saving."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Hashable, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import NamedTuple
@@ -10,11 +10,14 @@ import numpy as np
 
 from stablemix.arrays import Floats
 from stablemix.criteria import Criterion
-from stablemix.evaluation import Evaluation
+from stablemix.evaluation import Evaluation, Law, analysed_law
+from stablemix.optimize.recovery import RecoveryLimit
+from stablemix.planning.optimal import solve_optimal
 from stablemix.planning.options import Request
 from stablemix.planning.surrogate import claims
 
 BINDING = 0.99  # a limit binds once this share of it is used
+BINDING_RECOVERY = 0.9  # the search keeps a soft maximum under this limit, and that leaves a few percent
 
 
 class Trace(NamedTuple):
@@ -81,6 +84,36 @@ class PlanRecord(Evaluation):
         least = self.request.budget.least_gain(self.optimum.gain)
         return None if least is None else self.optimum.gain - least
 
+    @cached_property
+    def recovery(self) -> RecoveryLimit:
+        """The limit on the recovery cost."""
+        free = self.optimum
+        if not self.request.steady.is_free:
+            free = Evaluation(self.mdp.core, solve_optimal(self.mdp.core).policy).on(self.mdp)
+        return RecoveryLimit(free, self.optimum, self.budget, self.request.budget.max_recovery_cost)
+
+    def recovery_cost(self, start: Law = None) -> float:
+        """What a unit loses in all after a shock, against π*, beyond the plan's steady loss: h*(start) − h(start).
+
+        Args:
+            start: Where the shock puts it: a state's label or a law. By default the state where this is largest.
+
+        Returns:
+            The cost in the reward's units. It is negative where the plan recovers more cheaply than π*.
+        """
+        costs = self.recovery.costs(self)
+        return float(costs.max() if start is None else analysed_law(self.mdp, start) @ costs)
+
+    def costliest_start(self) -> Hashable:
+        """The label of the state from which a recovery costs the most."""
+        return self.mdp.states[self.mdp.analysed[self.recovery.costs(self).argmax()]]
+
+    @property
+    def recovery_limit(self) -> float:
+        """The most that `recovery_cost()` was allowed to be: `max_recovery_cost`, or its default for this plan."""
+        most = self.request.budget.max_recovery_cost
+        return self.recovery.allowance(self.gain, self.mixing_time()) if most is None else most
+
     @property
     def distance(self) -> float:
         """‖x − x*‖₂."""
@@ -99,6 +132,11 @@ class PlanRecord(Evaluation):
             names.append("delta")
         if self.budget is not None and self.gain_loss >= BINDING * self.budget:
             names.append("min_gain" if budget.least_gain(self.optimum.gain) == budget.min_gain else "max_gain_loss")
+        if (
+            len(self.stages) > 1
+            and self.recovery.rounding < self.recovery_cost() >= BINDING_RECOVERY * self.recovery_limit
+        ):
+            names.append("max_recovery_cost")
         for name, ceiling in self.request.speed.ceilings.items():
             if ceiling - self.figure() <= (1 - BINDING) * self.criterion.scale(self.figure()):
                 names.append(name)

@@ -11,16 +11,29 @@ from stablemix.formatting import format_steps, format_table, html_table
 from stablemix.planning.record import PlanRecord
 
 
-def table(plan: PlanRecord, results: dict[str, Evaluation], first_column: str) -> tuple[list[str], list[list[str]]]:
+def table(
+    plan: PlanRecord, results: list[tuple[str, Evaluation]], first_column: str
+) -> tuple[list[str], list[list[str]]]:
     """The header and a row for each result. Mixing times are from the request's start, with its epsilon."""
     own = plan.criterion
     criteria = [kind(own.epsilon, own.start) for kind in CRITERIA.values()]
     if own.name not in CRITERIA:
         criteria.append(own)
-    header = [first_column, "gain", "loss", *(criterion.label for criterion in criteria)]
+
+    def recovery_cost(result: Evaluation) -> str:
+        cost = 0.0 if result is plan.recovery.optimum else plan.recovery.cost(result)
+        return f"{cost:.4g}" if cost and abs(cost) > plan.recovery.rounding else "0"
+
+    header = [first_column, "gain", "loss", "recovery cost", *(criterion.label for criterion in criteria)]
     rows = [
-        [name, f"{result.gain:.7g}", loss(plan, result), *(criterion.format(result) for criterion in criteria)]
-        for name, result in results.items()
+        [
+            name,
+            f"{result.gain:.7g}",
+            loss(plan, result),
+            recovery_cost(result),
+            *(criterion.format(result) for criterion in criteria),
+        ]
+        for name, result in results
     ]
     return header, rows
 
@@ -32,9 +45,8 @@ def loss(plan: PlanRecord, result: Evaluation) -> str:
 
 
 def _stages(plan: PlanRecord) -> tuple[list[str], list[list[str]]]:
-    return table(
-        plan, {f"{name} *" if name == plan.stage else name: each for name, each in plan.stages.items()}, "stage"
-    )
+    marked = [(f"{name} *" if name == plan.stage else name, result) for name, result in plan.stages.items()]
+    return table(plan, marked, "stage")
 
 
 def as_text(plan: PlanRecord, notes: list[str]) -> str:
@@ -65,9 +77,18 @@ def _answer(plan: PlanRecord) -> list[str]:
     return [
         f"The plan {mixes(plan, plan)}; the optimum {mixes(plan, plan.optimum)}.",
         f"Gain given up: {max(plan.gain_loss, 0):.4g} a step ({loss(plan, plan)}); {budget}.",
+        _recovery(plan),
         *_limits(plan),
         f"Binding: {', '.join(plan.binding) or 'none'}.",
     ]
+
+
+def _recovery(plan: PlanRecord) -> str:
+    cost, limit = plan.recovery_cost(), plan.recovery_limit
+    allowed = "no limit was set" if limit == math.inf else f"the limit is {limit:.4g}"
+    if cost <= plan.recovery.rounding:
+        return f"Recovery cost: none from any state; {allowed}."
+    return f"Recovery cost: up to {cost:.4g} more a unit, after a shock to state {plan.costliest_start()!r}; {allowed}."
 
 
 def _limits(plan: PlanRecord) -> list[str]:
@@ -126,6 +147,9 @@ def as_dict(plan: PlanRecord, notes: list[str]) -> dict[str, Any]:
         "gain_loss": plan.gain_loss,
         "max_gain_loss": request.budget.max_gain_loss,
         "budget": plan.budget,
+        "recovery_cost": plan.recovery_cost(),
+        "costliest_start": str(plan.costliest_start()),
+        "max_recovery_cost": plan.recovery_limit if math.isfinite(plan.recovery_limit) else None,
         "binding": plan.binding,
         "delta": request.poster.delta,
         "distance": plan.distance,

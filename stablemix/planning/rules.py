@@ -1,15 +1,33 @@
-"""Two simple ways to randomise an optimal policy. They are baselines, and the optimiser's starting points."""
+"""Simple rules that trade gain for mixing. They are baselines, candidates that a plan must beat, and its starts."""
 
-from collections.abc import Callable, Sequence
-from functools import partial
+import math
+from collections.abc import Callable, Iterator, Sequence
+from functools import cached_property, partial
+from typing import NamedTuple
 
 import numpy as np
 
 from stablemix.arrays import Bools, Floats
-from stablemix.optimize.constraints import Constraint, holds
+from stablemix.deadline import check_deadline
+from stablemix.evaluation import Evaluation
+from stablemix.optimize.constraints import Constraint
 from stablemix.optimize.coordinates import Coordinates
-from stablemix.optimize.search import Problem, Start
+from stablemix.optimize.path import Start
+from stablemix.optimize.problem import Problem
 from stablemix.optimize.space import Point, Space, policy_of
+from stablemix.planning.optimal import solve_optimal
+
+SHARES = (0.85, 0.7, 0.5, 0.3, 0.1)  # of the largest parameter that fits: less randomness sometimes mixes faster
+TRACE = 1e-4  # of every allowed action in a start: one with no probability has no gradient in θ
+
+
+class Family(NamedTuple):
+    """Policies that give up more as a parameter grows from `low` to `high`, and how finely it is worth tuning."""
+
+    policy: Callable[[float], Floats]
+    low: float
+    high: float
+    precision: float = 2e-4
 
 
 def softmax(advantage: Floats, temperature: float) -> Floats:
@@ -23,67 +41,163 @@ def uniform(allowed: Bools) -> Floats:
 
 
 def epsilon_greedy(policy: Floats, allowed: Bools, epsilon: float) -> Floats:
-    """With probability ε, an available action drawn uniformly."""
+    """With probability ε, an allowed action drawn uniformly."""
     return (1 - epsilon) * policy + epsilon * uniform(allowed)
 
 
-def temperatures(advantage: Floats) -> tuple[float, float]:
+def softmax_family(advantage: Floats, allowed: Bools) -> Family:
     """From all but greedy to all but uniform."""
-    gaps = -advantage[np.isfinite(advantage) & (advantage < 0)]
-    return (1e-6 * float(np.median(gaps)), 1e3 * float(gaps.max())) if len(gaps) else (1.0, 1.0)
-
-
-def tuned_parameter(fits: Callable[[float], bool], low: float, high: float, precision: float) -> float:
-    """The largest parameter that fits, to a relative precision, by bisection. It is `low` if none does."""
-    if fits(high):
-        return high
-    while high > low * (1 + precision):
-        middle = float(np.sqrt(low) * np.sqrt(high))
-        low, high = (middle, high) if fits(middle) else (low, middle)
-    return low
-
-
-def softened(policy: Floats, allowed: Bools) -> Floats:
-    """An action with no probability has no gradient in θ, so give each a little."""
-    return epsilon_greedy(policy, allowed, 1e-4)
-
-
-def starts(
-    problem: Problem, advantage: Floats, budgets: Sequence[Constraint], seed: int | None, warm: Sequence[Floats] = ()
-) -> list[Start]:
-    """The starts that the model's size affords: any `warm` ones, a softmax of the advantages, and variations."""
-    space, tuning, rng = problem.space, problem.tuning, np.random.default_rng(seed or 0)
-    small, found = space.n <= tuning.small, [softened(policy, space.allowed) for policy in warm]
-    if small or not found:
-        found.append(tuned_softmax(space, problem.coordinates, advantage, budgets))
-    for _ in range(round(tuning.effort) if small else round(tuning.effort) - 1):
-        noisy = found[-1] ** rng.uniform(0.5, 1) * np.exp(rng.standard_normal(space.allowed.shape))
-        found.append(policy_of(noisy, noisy))
-    if small and not warm:
-        family = partial(epsilon_greedy, problem.anchor.policy, space.allowed)
-        found.append(_tuned(space, problem.coordinates, budgets, family, 1e-6, 0.9))
-    count = next((count for most, count in tuning.random_starts if space.n <= most), 0)
-    weights = [np.where(space.allowed, rng.gamma(0.5, size=space.allowed.shape) + 1e-3, 0) for _ in range(count)]
-    return [Start(policy) for policy in found] + [Start(policy_of(each, each), sharp=True) for each in weights]
-
-
-def tuned_softmax(space: Space, coordinates: Coordinates, advantage: Floats, budgets: Sequence[Constraint]) -> Floats:
-    advantage = np.where(space.allowed, np.maximum(advantage, -1e300), -np.inf)
+    advantage = np.where(allowed, np.maximum(advantage, -1e300), -np.inf)
     advantage -= advantage.max(axis=1, keepdims=True)
-    return _tuned(
-        space, coordinates, budgets, lambda t: softened(softmax(advantage, t), space.allowed), *temperatures(advantage)
-    )
+    regrets = -advantage[(advantage > -1e300) & (advantage < 0)]
+    span = (1e-6 * float(np.median(regrets)), 1e3 * float(regrets.max())) if len(regrets) else (1.0, 1.0)
+    return Family(partial(softmax, advantage), *span)
 
 
-def _tuned(
-    space: Space,
-    coordinates: Coordinates,
-    budgets: Sequence[Constraint],
-    family: Callable[[float], Floats],
-    low: float,
-    high: float,
-) -> Floats:
-    def fits(parameter: float) -> bool:
-        return holds(budgets, Point(space, coordinates.nearest(family(parameter))).occupancy)
+def tilted_family(optimum: Evaluation, space: Space) -> Family:
+    """The optimal policy for r − β T(s), where T is the expected number of steps to π*'s heaviest state under π*."""
+    mdp = optimum.mdp.replace(mask=space.allowed)
+    heaviest, ticks = optimum.stationary.argmax(), np.ones(mdp.n_states)
+    ticks[heaviest] -= 1 / optimum.stationary[heaviest]  # the mean time between visits, so that the ticks average 0
+    steps = optimum.chain.long_run.bias(ticks)
+    steps = np.nan_to_num(steps - steps[heaviest]).clip(0, 1e100)
+    actions = optimum.policy.argmax(axis=1)
 
-    return family(tuned_parameter(fits, low, high, 0.05))
+    def tilted(price: float) -> Floats:
+        nonlocal actions
+        policy = solve_optimal(mdp, mdp.r - price * steps[:, None], actions).policy
+        actions = policy.argmax(axis=1)
+        return policy
+
+    typical = (float(np.ptp(mdp.r[mdp.mask])) or 1.0) / max(float(optimum.stationary @ steps), 1.0)
+    return Family(tilted, 1e-5 * typical, 1e2 * typical, 0.03)
+
+
+def largest_fitting(excess: Callable[[float], float], low: float, high: float, precision: float) -> float:
+    """The largest parameter whose excess is at most 0, or `low`. An excess of −1 means that nothing is used.
+
+    It is regula falsi on the logarithms of the parameter and of the share used, with bisection where that crawls.
+    """
+    over = excess(high)
+    if over <= 0:
+        return high
+    ends, used = [math.log(low), math.log(high)], [-math.inf, math.log1p(over)]
+    sides: list[int] = []
+    while ends[1] - ends[0] > precision and used[0] < -precision:
+        check_deadline()
+        share = (used[0] + precision / 2) / (used[0] - used[1])
+        crawling = sides[-2:] in ([0, 0], [1, 1]) and not 0.1 < share < 0.9 and min(-used[0], used[1]) > 0.1
+        middle = ends[0] + (share if 0 < share < 1 and not crawling and len(sides) < 12 else 0.5) * (ends[1] - ends[0])
+        over = excess(math.exp(middle))
+        side = 0 if over <= 0 else 1
+        ends[side], used[side] = middle, math.log1p(over) if over > -1 else -math.inf
+        sides.append(side)
+    return math.exp(ends[0])
+
+
+def tuned(space: Space, coordinates: Coordinates, family: Family, budgets: Sequence[Constraint]) -> float:
+    """The parameter that uses up the budgets."""
+    near = None
+
+    def excess(parameter: float) -> float:
+        nonlocal near
+        point = Point(space, coordinates.nearest(family.policy(parameter)), near)
+        if not np.isfinite(point.law).all():
+            return math.inf
+        near = point.law
+        return max(each.excess(point.occupancy) - each.tolerance for each in budgets)
+
+    return largest_fitting(excess, family.low, family.high, family.precision) if budgets else family.high
+
+
+def softened(policy: Floats, allowed: Bools, advantage: Floats) -> Floats:
+    """The policy with a trace of every allowed action, and less of those that cost far more than most."""
+    regret = np.where(allowed, -advantage, 0).clip(0, 1e300)
+    usual = float(np.median(regret[regret > 0])) if regret.any() else 1.0
+    weights = np.where(allowed, policy + TRACE * uniform(allowed) / np.maximum(regret / (10 * usual), 1), 0)
+    return policy_of(weights, weights)
+
+
+class Rules:
+    """The simple rules for one problem. `budgets` are the constraints that they are tuned to use up."""
+
+    def __init__(self, problem: Problem, advantage: Floats, budgets: Sequence[Constraint]) -> None:
+        self.problem, self.advantage, self.budgets = problem, advantage, budgets
+        self._parameters: dict[str, float] = {}
+        self._fullest: dict[str, Evaluation] = {}
+        allowed = problem.space.allowed
+        self._families = {
+            "softmax": softmax_family(advantage, allowed),
+            "epsilon-greedy": Family(partial(epsilon_greedy, problem.anchor.policy, allowed), 1e-9, 1.0),
+        }
+
+    @cached_property
+    def names(self) -> list[str]:
+        """The rules worth trying. The tilt takes a dozen solves, which pay on a large model only if it mixes slowly."""
+        problem = self.problem
+        if problem.is_small or self.fullest("softmax").chain.quick_time() > problem.tuning.slow:
+            self._families["tilted"] = tilted_family(problem.anchor, problem.space)
+        return list(self._families)
+
+    def fullest(self, name: str) -> Evaluation:
+        """The rule that uses up the budgets, whatever its recovery costs."""
+        if name not in self._fullest:
+            problem = self.problem
+            self._parameters[name] = tuned(problem.space, problem.coordinates, self._families[name], self.budgets)
+            self._fullest[name] = self._member(name, self._parameters[name])
+        return self._fullest[name]
+
+    def best(self, name: str, thorough: bool = True) -> Evaluation:
+        """The rule within every limit, with less randomness as long as that mixes faster. At worst it is the anchor."""
+        problem, best = self.problem, self.fullest(name)
+        family, parameter, recovery = self._families[name], self._parameters[name], problem.recovery
+        if recovery is not None and recovery.excess(best) > 0:
+
+            def excess(trial: float) -> float:
+                result = self._member(name, trial)
+                allowance = recovery.allowance(result.gain, result.chain.quick_time())
+                return recovery.cost(result) / (allowance + recovery.rounding) - 1
+
+            parameter = largest_fitting(excess, family.low, parameter, 0.03)
+            best = self._member(name, parameter)
+        for share in SHARES if thorough and self.budgets else ():
+            other = self._member(name, share * parameter)
+            if problem.allows(best) and not problem.score(other) < problem.score(best):
+                break
+            best = other
+        return best if problem.allows(best) else problem.anchor
+
+    def _member(self, name: str, parameter: float) -> Evaluation:
+        policy = self.problem.coordinates.balanced(self._families[name].policy(parameter))
+        return self.problem.feasible(policy) if np.isfinite(policy).all() else self.problem.anchor
+
+    def candidates(self) -> Iterator[Evaluation]:
+        """Each rule at its best. A large model can afford the true values of only the one that mixes soonest."""
+        if self.problem.is_small:
+            yield from map(self.best, self.names)
+        else:
+            yield self.best(self._soonest, thorough=False)
+
+    @cached_property
+    def _soonest(self) -> str:
+        return min(self.names, key=lambda name: self.fullest(name).chain.quick_time())
+
+    def first_start(self) -> Floats:
+        return self.fullest("tilted" if self._soonest == "tilted" else "softmax").policy
+
+    def starts(self, seed: int | None, warm: Sequence[Floats] = ()) -> list[Start]:
+        """As many as the model's size affords: any `warm` ones, the rules, and random variations."""
+        problem, rng = self.problem, np.random.default_rng(seed or 0)
+        allowed, tuning = problem.space.allowed, problem.tuning
+        count = max(1, round(tuning.effort * (tuning.starts if problem.is_small else 1)))
+        found = [softened(policy, allowed, self.advantage) for policy in (*warm, self.first_start())]
+        base = softened(self.fullest("softmax").policy, allowed, self.advantage)
+        while len(found) < count:
+            if len(found) == 2 and not warm:
+                found.append(softened(self.fullest("epsilon-greedy").policy, allowed, self.advantage))
+            else:
+                noisy = base ** rng.uniform(0.5, 1) * np.exp(rng.standard_normal(allowed.shape))
+                found.append(policy_of(noisy, noisy))
+        extra = next((extra for most, extra in tuning.random_starts if problem.space.n <= most), 0)
+        weights = [np.where(allowed, rng.gamma(0.5, size=allowed.shape) + 1e-3, 0) for _ in range(extra)]
+        return [Start(policy) for policy in found[:count]] + [Start(policy_of(each, each), True) for each in weights]

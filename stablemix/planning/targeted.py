@@ -25,7 +25,7 @@ MOST_STATES = 20_000
 MOST_STATES_WITH_FILL = 1500
 
 
-def with_target(mdp: MDP, target: Floats, constraints: list[Linear]) -> Baseline:
+def with_target(mdp: MDP, target: Floats, constraints: list[Linear], free_optimum: Evaluation) -> Baseline:
     _check_size(mdp)
     best = _best_near(mdp, target, constraints)
     allowed = _usable_pairs(mdp, target)
@@ -33,7 +33,9 @@ def with_target(mdp: MDP, target: Floats, constraints: list[Linear]) -> Baseline
     with np.errstate(all="ignore"):
         inner = coordinates.nearest(uniform(allowed))
     policy = policy_of(best, uniform(allowed) if np.isnan(inner).any() else inner, 1e-8)
-    baseline = Baseline(Evaluation(mdp, policy), mdp.r, allowed, list(constraints), target)
+    baseline = Baseline(
+        Evaluation(mdp, policy), free_optimum, mdp.r - mdp.r[mdp.mask].max(), allowed, list(constraints), target
+    )
     if not np.isnan(inner).any():
         found = blocks(mdp.chain(inner))
         if found.n_classes > 1:

@@ -1,105 +1,155 @@
 """Trade-offs in the user's units: the fastest mixing within a budget, or the most gain at a given speed."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 
-from stablemix.criteria import Criterion
+import numpy as np
+
+from stablemix.arrays import Floats
 from stablemix.deadline import Deadline
 from stablemix.evaluation import Evaluation
-from stablemix.optimize.constraints import gain_floor
-from stablemix.optimize.search import Problem, Search, Start
-from stablemix.planning.baseline import Baseline
-from stablemix.planning.options import Work
-from stablemix.planning.rules import softened, starts, uniform
+from stablemix.mdp import MDP
+from stablemix.optimize import rounding
+from stablemix.optimize.constraints import Ball, Constraint, gain_floor
+from stablemix.optimize.path import Start
+from stablemix.optimize.problem import Problem
+from stablemix.optimize.search import NEGLIGIBLE, Search
+from stablemix.planning.options import Request
+from stablemix.planning.rules import Rules, softened, uniform
+from stablemix.planning.steady_state import baseline_for
+from stablemix.threads import one_blas_thread
 
 WORTHWHILE = 0.02  # of the criterion's scale: the least that a whole budget must buy at the margin
-FORGONE = 4e-3  # of that scale, or of 0.19 if that is less: what may be given back to save gain
 
 
 class Tradeoff:
-    """One baseline and criterion, ready to be planned at any budget."""
+    """One model, criterion, target and set of side limits, ready to be planned at any budget."""
 
-    def __init__(self, baseline: Baseline, criterion: Criterion, work: Work, deadline: Deadline) -> None:
-        self.baseline, self.criterion, self.work, self.deadline = baseline, criterion, work, deadline
-        self.optimum, self.tuning = baseline.optimum, work.tuning
+    def __init__(self, mdp: MDP, request: Request, optimum: Floats | None = None) -> None:
+        """`optimum` is the policy that an earlier plan counted from, among several that may tie."""
+        self.deadline = Deadline(request.work.time_limit)
+        self.baseline, self.criterion = baseline_for(mdp, request), request.goal.on(mdp)
+        if optimum is not None:
+            self.baseline = replace(self.baseline, optimum=Evaluation(self.baseline.optimum.mdp, optimum))
+        self.optimum, self.work = self.baseline.optimum, request.work
 
-    def meets(self, result: Evaluation, ceiling: float) -> bool:
-        return self.criterion.value(result) + self.criterion.error(result) <= ceiling
+    def problem(self, request: Request) -> Problem:
+        """Lower the criterion within the request's limits; or with a weight, raise gain − weight · criterion."""
+        optimum, poster = self.optimum, request.poster
+        problem = self.baseline.problem(self.criterion, request.budget, self.work.tuning)
+        if poster.delta is None or poster.weight is None:
+            return problem
 
-    def fastest(self, least_gain: float | None, known: Sequence[Evaluation] = ()) -> tuple[Evaluation, list[float]]:
-        """Minimise the criterion. Then, if more gain would buy next to nothing, win back what is not needed.
+        def admits(result: Evaluation) -> bool:  # a lower SLEM does not count if it takes longer to mix
+            return problem.admits(result) and result.chain.quick_time() <= optimum.chain.quick_time()
 
-        `known` are good policies for nearby requests: the result is no worse than those that fit. It comes with the
-        criterion's history.
-        """
-        search, criterion = self._search(least_gain, known), self.criterion
-        best = search.best
-        value = criterion.value(best) + criterion.error(best)
-        scale = criterion.scale(value)
-        if criterion.whole:
-            best = self._most_gain(least_gain, value, best) if best.gain < self.optimum.gain else best
-        elif least_gain is None or search.marginal_return < WORTHWHILE * scale or criterion.obstacle(best):
-            best = self._least_budget(min(value + FORGONE * min(scale, 0.19), criterion.value(self.optimum)), best)
-        final = float(criterion.value(best))
-        return best, [*(step for step in search.history if step > final), final]
+        constraints = [Ball(optimum.occupancy, poster.delta), *problem.constraints]
+        return replace(problem, cost=-optimum.mdp.r / poster.weight, constraints=constraints, admits=admits)
 
-    def under(self, least_gain: float | None, ceiling: float) -> Evaluation:
-        """The most gain with the criterion at most `ceiling`. Failing that, go as fast as possible and come back."""
-        if self.meets(self.optimum, ceiling):
-            return self.optimum
-        best = self._most_gain(least_gain, ceiling, None)
-        if self.meets(best, ceiling):
-            return best
-        best = self._search(least_gain, [best]).best
-        if self.meets(best, ceiling) and not self.criterion.whole:
-            best = self._least_budget(ceiling, best)
-        return self._most_gain(least_gain, ceiling, best) if self.meets(best, ceiling) else best
+    def rules(self, problem: Problem, budgets: Sequence[Constraint] | None = None) -> Rules:
+        """The simple rules, tuned to the constraints that the optimum leaves room in."""
+        if budgets is None:
+            budgets = [each for each in problem.constraints if each not in self.baseline.constraints]
+        return Rules(problem, self.baseline.advantage, budgets)
 
-    def _problem(self, least_gain: float | None) -> Problem:
-        return self.baseline.within(least_gain).problem(self.criterion, self.tuning)
+    def search(self, problem: Problem, known: Sequence[Evaluation], warm: Callable[[Rules], list[Floats]]) -> Search:
+        """Descend from the simple rules and any `warm` policies. The result is no worse than the `known` that fit."""
+        search = Search(problem, self.deadline)
 
-    def _search(self, least_gain: float | None, known: Sequence[Evaluation]) -> Search:
-        search = Search(self._problem(least_gain), self.deadline)
+        def starts() -> list[Start]:
+            rules = self.rules(problem)
+            search.rival(rules.candidates())
+            for result in known:
+                search.offer(result)
+            return rules.starts(self.work.seed, warm(rules))
+
         for result in known:
             search.offer(result)
-        search.run(lambda: self._starts(search.problem, least_gain, known[-1:]), "Planning")
+        search.run(starts, "Planning")
         return search
 
-    def _least_budget(self, goal: float, best: Evaluation) -> Evaluation:
+    def fastest(self, request: Request, known: Sequence[Evaluation] = ()) -> tuple[Evaluation, list[float]]:
+        """Minimise the criterion. Then, if more gain would buy next to nothing, win back what is not needed.
+
+        The result comes with the criterion's history.
+        """
+        search = self.search(self.problem(request), known, lambda _: [result.policy for result in known[-1:]])
+        criterion, best, history = self.criterion, search.best, search.history
+        value = criterion.estimate(best) + criterion.error(best)
+        if self.deadline.stopped or best is self.optimum or best.gain >= self.optimum.gain:
+            pass
+        elif criterion.whole:
+            search = self._most_gain(search.problem, value, best)
+        elif search.marginal_return < WORTHWHILE * criterion.scale(value) or criterion.obstacle(best):
+            search = self._least_budget(search, value + NEGLIGIBLE * criterion.scale(value))
+        best = search.tidy()
+        final = float(criterion.estimate(best))
+        return best, [*(step for step in history if step > final), final]
+
+    def under(self, request: Request, ceiling: float) -> tuple[Evaluation, bool]:
+        """The most gain with the criterion at most `ceiling`, and whether that and the recovery's limit are met.
+
+        If aiming at the ceiling fails, go as fast as possible and come back.
+        """
+        problem = self.problem(request)
+        search = self._most_gain(problem, ceiling, None)
+        if any(search.best_score[:2]):
+            fastest = self.search(problem, [search.best], lambda _: [search.best.policy])
+            if fastest.best_score.objective <= ceiling and not self.criterion.whole:
+                fastest = self._least_budget(fastest, ceiling)
+            if fastest.best_score.objective > ceiling:
+                return fastest.best, False
+            search = self._most_gain(problem, ceiling, fastest.best)
+        return search.tidy(), not any(search.best_score[:2])
+
+    def rounded(self, request: Request, policy: Floats, parts: int) -> Evaluation | None:
+        """A policy near this one with probabilities in multiples of 1 / parts, if one is found within the limits."""
+        problem, given = self.problem(request), Evaluation(self.optimum.mdp, policy)
+        for ceiling in request.speed.ceilings.values():
+            problem = self._under(problem, ceiling, abs(self.optimum.gain - given.gain))
+        with np.errstate(all="ignore"), one_blas_thread():
+            return rounding.rounded(problem, policy, parts)
+
+    def _under(self, problem: Problem, ceiling: float, at_stake: float) -> Problem:
+        """The problem of losing the least, in units of the gain at stake, with the criterion under a ceiling."""
+        return replace(problem, cost=(self.optimum.gain - self.optimum.mdp.r) / (at_stake or 1.0), ceiling=ceiling)
+
+    def _least_budget(self, search: Search, goal: float) -> Search:
         """The least budget that still reaches the goal, by bisection. Here the criterion is too flat to be a limit."""
-        optimum, too_little = self.optimum, 0.0
-        small = optimum.mdp.n_states <= self.tuning.small
-        for attempt in range(10 if small else 3):
-            enough = optimum.gain - best.gain
-            if self.deadline.stopped or enough <= 1.05 * too_little + 1e-9 * abs(optimum.gain):
+        problem, optimum, too_little = search.problem, self.optimum, 0.0
+        if problem.score(optimum) <= search.best_score._replace(objective=goal):
+            return Search(problem, self.deadline)
+        for attempt in range(10 if problem.is_small else 3):
+            enough = optimum.gain - search.best.gain
+            if self.deadline.stopped or enough <= 1.15 * too_little + 1e-9 * abs(optimum.gain):
                 break
-            cut = 1.1 if small and not attempt else 2 ** (attempt + 1)
+            cut = 2 ** (attempt + 1) if attempt or not problem.is_small else 1.15
             budget = math.sqrt(too_little * enough) if too_little else enough / cut
-            search = Search(self._problem(optimum.gain - budget), self.deadline, goal)
-            start = [Start(softened(best.policy, search.problem.space.allowed))]
-            found = search.run(start.copy, "Saving gain", math.inf if small else 1)
-            if search.best_score.objective <= goal:
-                best = found
+            floor = gain_floor(optimum.mdp.r, optimum.gain - budget, optimum.gain)
+            thriftier = Search(replace(problem, constraints=[*self.baseline.constraints, floor]), self.deadline, goal)
+            start = [Start(softened(search.best.policy, problem.space.allowed, self.baseline.advantage))]
+            thriftier.run(start.copy, "Saving gain", math.inf if problem.is_small else 1)
+            if thriftier.best_score <= search.best_score._replace(objective=goal):
+                search = thriftier
             else:
                 too_little = budget
-        return best
+        return search
 
-    def _most_gain(self, least_gain: float | None, ceiling: float, known: Evaluation | None) -> Evaluation:
+    def _most_gain(self, problem: Problem, ceiling: float, known: Evaluation | None) -> Search:
         """Maximise the gain with the criterion as a limit, from a policy that meets it or from scratch."""
-        problem, optimum = self._problem(least_gain), self.optimum
-        unit = problem.unit if self.criterion.timed else min(self.criterion.scale(ceiling), problem.unit)
+        optimum = self.optimum
         if known is None:  # a guess at the loss: a tenth of what acting at random loses
             at_stake = abs(optimum.gain - Evaluation(optimum.mdp, uniform(problem.space.allowed)).gain) / 10
         else:
             at_stake = abs(optimum.gain - known.gain)
-        problem = replace(problem, cost=-optimum.mdp.r * unit / (at_stake or 1.0), ceiling=ceiling, unit=unit)
-        search = Search(problem, self.deadline)
+        search = Search(self._under(problem, ceiling, at_stake), self.deadline)
+        if not any(search.best_score[:2]):
+            return search
         if known is None:
-            return search.run(lambda: self._starts(problem, optimum.gain - at_stake, []), "Planning")
-        search.offer(known)
-        return search.run(lambda: [Start(known.policy, sharp=True)], "Saving gain")
-
-    def _starts(self, problem: Problem, least_gain: float | None, warm: Sequence[Evaluation]) -> list[Start]:
-        budgets = [] if least_gain is None else [gain_floor(self.optimum.mdp.r, least_gain, self.optimum.gain)]
-        return starts(problem, self.baseline.advantage, budgets, self.work.seed, [result.policy for result in warm])
+            rules = self.rules(problem, [gain_floor(optimum.mdp.r, optimum.gain - at_stake, optimum.gain)])
+            search.run(lambda: rules.starts(self.work.seed), "Planning")
+        else:
+            search.offer(known)
+            search.run(lambda: [Start(known.policy, sharp=True)], "Saving gain")
+        return search

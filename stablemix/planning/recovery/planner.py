@@ -8,9 +8,9 @@ from stablemix.errors import ModelError, PlanningError
 from stablemix.evaluation import Law, Model
 from stablemix.mdp import as_mdp
 from stablemix.parameters import number, whole
-from stablemix.planning.limit import Limit
+from stablemix.planning.limit import Limit, checked_limits
 from stablemix.planning.recovery.length import allowance_per_step, ever_shorter, forced_by_limits
-from stablemix.planning.recovery.problem import Problem, checked_limits, usual_policy
+from stablemix.planning.recovery.problem import Problem, usual_policy
 from stablemix.planning.recovery.program import Program, most_steps
 from stablemix.planning.recovery.refusals import ways_on
 from stablemix.planning.recovery.schedule import Schedule

@@ -8,7 +8,6 @@ from typing import NamedTuple
 import numpy as np
 
 from stablemix.arrays import Floats
-from stablemix.errors import ModelError
 from stablemix.evaluation import Evaluation, analysed_law, evaluate
 from stablemix.mdp import MDP
 from stablemix.parameters import number
@@ -98,15 +97,6 @@ class Problem:
         sides = list(self.sides)
         sides[place] = sides[place]._replace(bound=bound)
         return replace(self, sides=tuple(sides))
-
-
-def checked_limits(mdp: MDP, limits: Limit | Iterable[Limit] | None) -> tuple[Limit, ...]:
-    """Each limit with its name, and its quantity as an (S, A) table."""
-    listed = list(limits) if isinstance(limits, Iterable) else [] if limits is None else [limits]
-    for limit in listed:
-        if not isinstance(limit, Limit):
-            raise ModelError(f"limits takes Limit(quantity, at_most=...) objects, not a {type(limit).__name__}.")
-    return tuple(limit.on(mdp, f"limit {place}") for place, limit in enumerate(listed, 1))
 
 
 def usual_policy(mdp: MDP, given: object) -> Evaluation:

@@ -11,8 +11,8 @@ from stablemix.files import FilePath, pack_mdp, read_archive, unpack_mdp, write_
 from stablemix.files.cells import portable_labels
 from stablemix.files.disk import naming
 from stablemix.mdp import MDP
-from stablemix.planning.limit import Limit
-from stablemix.planning.recovery.problem import Problem, checked_limits
+from stablemix.planning.limit import Limit, checked_limits
+from stablemix.planning.recovery.problem import Problem
 from stablemix.planning.recovery.program import Prices
 
 KIND = "schedule"

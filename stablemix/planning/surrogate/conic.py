@@ -17,6 +17,8 @@ from stablemix.mdp import MDP
 from stablemix.planning.surrogate.program import Program, Solution
 
 LARGEST_RESIDUAL = 1e-4
+# These solvers catch Ctrl-C themselves, and report it by a code that cvxpy takes for a breakdown.
+INTERRUPTED = {"SCS": ("status_val", -5), "ECOS": ("exitFlag", -4)}
 
 
 def occupancy_constraints(x: Any, mdp: MDP) -> list[Any]:
@@ -94,7 +96,11 @@ def _solve(problem: Any, solver: str, deadline: Deadline) -> None:
         options["time_limit_secs" if solver == "SCS" else "time_limit"] = max(deadline.seconds_left, 1e-3)
     try:
         with warnings.catch_warnings(action="ignore", category=UserWarning):
-            problem.solve(solver=solver, **options)
+            data, reductions, inverse = problem.get_problem_data(solver)
+            raw = reductions.solve_via_data(problem, data, solver_opts=options)
+            if solver in INTERRUPTED and raw["info"][INTERRUPTED[solver][0]] == INTERRUPTED[solver][1]:
+                raise KeyboardInterrupt
+            problem.unpack_results(raw, reductions, inverse)
     except cp.SolverError as error:
         raise PlanningError(f"{solver} broke down. Leave out solver= to use the built-in optimiser.") from error
     if problem.status != cp.OPTIMAL and deadline.seconds_left <= 0:

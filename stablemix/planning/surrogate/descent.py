@@ -13,7 +13,7 @@ from stablemix.optimize.constraints import Ball, Constraint, blended, gain_floor
 from stablemix.optimize.coordinates import Coordinates
 from stablemix.optimize.descent import Descent, Inequality
 from stablemix.optimize.space import Point, Slope, policy_of
-from stablemix.planning.rules import tuned_softmax
+from stablemix.planning.rules import softened, softmax_family, tuned
 from stablemix.planning.surrogate.program import Program, Solution
 from stablemix.tuning import Tuning
 
@@ -66,7 +66,9 @@ def _started(program: Program, advantage: Floats, constraints: list[Constraint])
     """At the tuned softmax, held back from states of little weight: mass there makes the norm explode."""
     space, weights, coordinates = program.space, program.q**2, Coordinates(program.space.allowed)
     lighter = (space.successors @ (1 / weights)).reshape(space.allowed.shape) * weights[space.owner, None]
-    policy = tuned_softmax(space, coordinates, program.per_choice(advantage), constraints)
+    advantage = program.per_choice(advantage)
+    family = softmax_family(advantage, space.allowed)._replace(precision=0.05)
+    policy = softened(family.policy(tuned(space, coordinates, family, constraints)), space.allowed, advantage)
     policy = np.where(program.per_choice(program.optimum.policy) > 0, policy, policy / np.maximum(lighter, 1) / 5)
     return Descent(space, coordinates, policy_of(policy, policy))
 
@@ -83,7 +85,8 @@ def soft_objective(program: Program, softness: Softness, point: Point) -> tuple[
 def _soft_penalty(program: Program, occupancy: Floats, softness: Softness) -> tuple[float, Callable[[], Floats]]:
     entries = program.weighted_flow(occupancy)
     if program.norm == "spectral":
-        return soft_norm(program.space.pattern, entries, program.q, softness)
+        value, gradient = soft_norm(program.space.pattern, entries, program.q, softness)
+        return value, lambda: gradient()[0]
     value = float(np.hypot(program.penalty(occupancy), 1 / softness.p))
     return value, lambda: entries / value
 

@@ -1,0 +1,172 @@
+"""Compiled products of a sparse matrix with a few vectors at once, held side by side in SIMD lanes.
+
+An array of vectors is (states, width), or (steps, states, width), with a width that is a power of 2. Each state's
+values are loaded as one machine vector, so a stored entry costs one multiply-add for all of them. The order of every
+sum is fixed. Importing this module loads numba, which takes a few tenths of a second, so small models never do.
+"""
+
+from collections.abc import Callable
+from typing import Any
+
+import numba
+import numpy as np
+from llvmlite import ir
+from numba.core import cgutils, types
+from numba.extending import models, register_model
+from numpy.typing import NDArray
+
+from stablemix.arrays import Sparse
+
+Reals = NDArray[np.floating]
+
+intrinsic: Any = numba.extending.intrinsic  # its stubs do not know that numba passes the first argument
+
+THREADS: int = numba.config.NUMBA_NUM_THREADS  # type: ignore[attr-defined]
+TINY = 1e-30  # every sum starts here, which keeps it clear of the subnormal numbers that processors are slow at
+
+
+class Lanes(types.Type):
+    """numba's name for LLVM's <width x dtype>."""
+
+    def __init__(self, dtype: types.Type, width: int) -> None:
+        self.dtype, self.width = dtype, width
+        super().__init__(f"Lanes({dtype}, {width})")
+
+
+@register_model(Lanes)
+class _LanesModel(models.PrimitiveModel):
+    def __init__(self, manager: Any, lanes: Lanes) -> None:
+        super().__init__(manager, lanes, ir.VectorType(manager.lookup(lanes.dtype).get_value_type(), lanes.width))
+
+
+def _address(context: Any, builder: Any, array_type: Any, array: Any, row: Any, vector: Any) -> Any:
+    first = context.make_array(array_type)(context, builder, array).data
+    return builder.gep(builder.bitcast(first, vector.as_pointer()), [row])
+
+
+def _call(builder: Any, name: str, *vectors: Any) -> Any:
+    kind = vectors[0].type
+    suffix = f"v{kind.count}{kind.element.intrinsic_name}"
+    signature = ir.FunctionType(kind, [kind] * len(vectors))
+    return builder.call(cgutils.get_or_insert_function(builder.module, signature, f"llvm.{name}.{suffix}"), vectors)
+
+
+@intrinsic
+def _spread(_: Any, number: Any, width: Any) -> Any:
+    """One number in every lane. The width is the length of a tuple, so that it is known when compiling."""
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        empty, zero = context.get_value_type(signature.return_type)(None), ir.IntType(32)(0)
+        everywhere = ir.VectorType(zero.type, len(width))(None)
+        return builder.shuffle_vector(builder.insert_element(empty, args[0], zero), empty, everywhere)
+
+    return Lanes(number, len(width))(number, width), emit
+
+
+@intrinsic
+def _load(_: Any, array: Any, row: Any, width: Any) -> Any:
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        vector = context.get_value_type(signature.return_type)
+        return builder.load(_address(context, builder, array, args[0], args[1], vector), align=4)
+
+    return Lanes(array.dtype, len(width))(array, types.intp, width), emit
+
+
+@intrinsic
+def _store(_: Any, array: Any, row: Any, lanes: Any) -> Any:
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        builder.store(args[2], _address(context, builder, array, args[0], args[1], args[2].type), align=4)
+
+    return types.void(array, types.intp, lanes), emit
+
+
+@intrinsic
+def _multiply_add(_: Any, a: Any, b: Any, c: Any) -> Any:
+    return a(a, b, c), lambda context, builder, signature, args: _call(builder, "fmuladd", *args)
+
+
+@intrinsic
+def _add_size(_: Any, total: Any, lanes: Any) -> Any:
+    """total + |lanes|."""
+    return total(total, lanes), lambda _, builder, __, args: builder.fadd(args[0], _call(builder, "fabs", args[1]))
+
+
+@intrinsic
+def _total(_: Any, lanes: Any) -> Any:
+    """The sum of the lanes, by adding halves."""
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        vector, index = args[0], ir.IntType(32)
+        while (half := vector.type.count // 2) > 0:
+            picks = (ir.VectorType(index, half)(list(range(first, first + half))) for first in (0, half))
+            vector = builder.fadd(*(builder.shuffle_vector(vector, vector, pick) for pick in picks))
+        return builder.extract_element(vector, index(0))
+
+    return lanes.dtype(lanes), emit
+
+
+def compiled(function: Callable[..., None]) -> Callable[..., None]:
+    try:
+        return numba.njit(function, nogil=True, cache=True)
+    except RuntimeError:  # numba found no folder that it may write its cache to
+        return numba.njit(function, nogil=True)
+
+
+@compiled
+def _advance(starts: Any, columns: Any, data: Any, history: Any, norms: Any, width: Any) -> None:
+    tiny = _spread(data.dtype.type(TINY), width)
+    for t in range(len(norms)):
+        now, later, norm = history[t % len(history)], history[(t + 1) % len(history)], tiny
+        for row in range(len(starts) - 1):
+            total = tiny
+            for entry in range(starts[row], starts[row + 1]):
+                total = _multiply_add(_spread(data[entry], width), _load(now, columns[entry], width), total)
+            _store(later, row, total)
+            norm = _add_size(norm, total)
+        _store(norms, t, norm)
+
+
+@compiled
+def _add_products(starts: Any, columns: Any, lefts: Any, rights: Any, sums: Any, width: Any) -> None:
+    zero, n, last = _spread(lefts.dtype.type(0), width), len(starts) - 1, len(lefts) - 1
+    for row in range(n):
+        for entry in range(starts[row], starts[row + 1]):
+            total = zero
+            for t in range(len(lefts)):
+                left, right = _load(lefts, (last - t) * n + row, width), _load(rights, t * n + columns[entry], width)
+                total = _multiply_add(left, right, total)
+            sums[entry] += _total(total)
+
+
+def _unsigned(matrix: Sparse) -> tuple[NDArray[np.uint32], ...]:
+    """Unsigned indices spare numba's check for negative ones."""
+    return tuple(np.asarray(part, dtype=np.int32).view(np.uint32) for part in (matrix.indptr, matrix.indices))
+
+
+def advance(matrix: Sparse, history: Reals, steps: int) -> Reals:
+    """history[t + 1] = matrix @ history[t], `steps` times, going round if history is shorter.
+
+    Returns the L1 norm of each vector after each step. The matrix and the history must have one dtype.
+    """
+    norms = np.empty((steps, history.shape[2]), dtype=history.dtype)
+    _advance(*_unsigned(matrix), matrix.data, history, norms, (0,) * history.shape[2])
+    return norms
+
+
+def add_products(pattern: Sparse, lefts: Reals, rights: Reals, sums: Reals) -> None:
+    """Add Σₜ lefts[−1 − t] @ rights[t]ᵀ to `sums`, on the pattern's entries alone. The arrays must be contiguous."""
+    _add_products(*_unsigned(pattern), lefts, rights, sums, (0,) * lefts.shape[2])
+
+
+def history_from(vectors: Reals, length: int, dtype: type[np.floating]) -> Reals:
+    """A history whose first step holds the vectors, padded with zeros to a width that is a power of 2.
+
+    It starts on a cache line, so that no machine vector straddles two.
+    """
+    n, count = vectors.shape
+    width = max(4, 1 << (count - 1).bit_length())
+    size = length * n * width * np.dtype(dtype).itemsize
+    raw = np.empty(size + 64, dtype=np.uint8)
+    history = raw[-raw.ctypes.data % 64 :][:size].view(dtype).reshape(length, n, width)
+    history[0, :, :count], history[0, :, count:] = vectors, 0
+    return history

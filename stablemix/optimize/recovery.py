@@ -1,0 +1,87 @@
+"""The recovery cost, and the limit on it.
+
+With h a policy's bias, a unit that starts in s loses h*(s) − h(s) against the optimum, beyond the policy's steady
+loss. The recovery cost is the largest of these.
+"""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+
+from stablemix.arrays import Floats
+from stablemix.evaluation import Evaluation
+from stablemix.optimize.descent import Inequality
+from stablemix.optimize.space import Point, Slope
+
+MULTIPLE = 5  # of the budget, for each step of the mixing time: a 2% plan loses a further 10% while it recovers
+NOMINAL_SHARE = 0.02  # of |g*|: with no budget, the least loss to reckon with
+ROUNDING = 1e-9  # of the size of the rewards at stake
+FAR_INSIDE = 0.5  # a constraint with this share of its room left cannot bind in the next step, so it needs no slope
+
+
+@dataclass(frozen=True, eq=False)
+class RecoveryLimit:
+    """The most that a recovery may cost: `most`, or by default 5 × the budget × the policy's own mixing time.
+
+    `optimum` is π*. `anchor` is the best policy within any side limits or target: the budget counts from its gain,
+    and the default allows for the cost that it has itself.
+    """
+
+    optimum: Evaluation
+    anchor: Evaluation
+    budget: float | None
+    most: float | None
+
+    def costs(self, result: Evaluation) -> Floats:
+        """By analysed state."""
+        return (self.optimum.bias - result.bias)[result.mdp.analysed]
+
+    def cost(self, result: Evaluation) -> float:
+        return float(self.costs(result).max())
+
+    def allowance(self, gain: float, steps: float) -> float:
+        """For a policy with this gain and mixing time."""
+        if self.most is not None:
+            return self.most
+        loss = (
+            max(self.anchor.gain - gain, NOMINAL_SHARE * abs(self.anchor.gain)) if self.budget is None else self.budget
+        )
+        forced = max(self.cost(self.anchor), 0)
+        return forced + MULTIPLE * loss * max(steps, 1) if loss > 0 else forced
+
+    @property
+    def rounding(self) -> float:
+        return ROUNDING * (float(np.ptp(self.optimum.bias)) + abs(self.optimum.gain))
+
+    def excess(self, result: Evaluation) -> float:
+        """What a policy costs beyond its allowance. A lower bound on its mixing time errs on the safe side."""
+        cost = self.cost(result) - self.rounding
+        if cost <= self.allowance(result.gain, 1):
+            return 0.0
+        return max(cost - self.allowance(result.gain, result.chain.quick_time()), 0)
+
+    def inequality(self, allowance: float, sharpness: float) -> Inequality:
+        """A soft maximum of the costs, which is never below the true one, is at most `allowance`."""
+        mdp, scale = self.anchor.mdp, max(allowance, 1e6 * self.rounding, 1e-300)
+        reward = np.where(mdp.mask, mdp.r - self.anchor.gain, 0)
+
+        def excess(point: Point) -> tuple[float, Callable[[], Slope]]:
+            bias = point.bias(reward)
+            bias -= point.law @ bias
+            overs = (self.optimum.bias - bias - allowance) / scale
+            weights = np.exp(sharpness * (overs - overs.max()))
+            soft = float(overs.max()) + (math.log(weights.sum()) / sharpness if scale == allowance else 0)
+
+            def slope() -> Slope:
+                """d(wᵀh) = νᵀ(dr + dM h) − hᵀdη, where ν are the extra visits from the law w."""
+                if soft < -FAR_INSIDE:
+                    return Slope()
+                values = reward + (mdp.P @ bias).reshape(reward.shape)
+                visits = point.extra_visits(weights / weights.sum())
+                return Slope(-visits[:, None] * values / scale, np.broadcast_to(bias[:, None] / scale, reward.shape))
+
+            return soft, slope
+
+        return Inequality(excess, self.rounding / scale)
