@@ -264,8 +264,8 @@ def walks(n, moves, wrap):
 def test_intervals_of_a_large_slow_chain_need_few_exact_searches(monkeypatch, moves, wrap):
     from stablemix.chains import Chain
 
-    searched, worst = set(), Chain.worst
-    monkeypatch.setattr(Chain, "worst", lambda chain, *args: searched.add(chain) or worst(chain, *args))
+    searched, slowest = set(), Chain.slowest
+    monkeypatch.setattr(Chain, "slowest", lambda chain, *args: searched.add(chain) or slowest(chain, *args))
     estimate = walks(320, moves, wrap)
     intervals = estimate.intervals(np.zeros(320), level=0.8, tuned=False)
     assert len(searched) <= 1
