@@ -59,6 +59,7 @@ def test_a_two_state_chain_has_its_closed_forms():
     slow, periodic = compare(SWAP, tables, workers=1).rows
     assert (slow["gain"], slow["slem"], slow["bound"]) == pytest.approx((0.1, 0.8, 0.8))
     assert slow["mixing_time"] == 4  # the first t with 0.8ᵗ / 2 ≤ 1/4
+    assert slow["mean_mixing_time"] == pytest.approx(2.5, rel=1e-4)  # Σ 0.8ᵗ / 2
     assert slow["rate"] == pytest.approx(0.8, abs=0.01)
     assert (periodic["slem"], periodic["mixing_time"]) == (1, math.inf)
 
@@ -131,7 +132,7 @@ def test_csv_and_json_hold_the_rows(tmp_path):
     assert periodic["method"].startswith("'=")
     assert (periodic["mixing_time"], float(uniform["gain"])) == ("inf", result.rows[1]["gain"])
     rows = json.loads((tmp_path / "rows.json").read_text())["rows"]
-    assert rows == [result.rows[0] | {"mixing_time": None}, result.rows[1]]
+    assert rows == [result.rows[0] | {"mixing_time": None, "mean_mixing_time": None}, result.rows[1]]
     assert "never" in str(result)
 
 
@@ -175,6 +176,20 @@ def test_each_method_shows_its_loss_and_its_own_budget(tmp_path):
     assert compare(MODEL, methods, max_gain_loss=0.1, workers=1).rows == result.rows  # from the store
     assert str(result).startswith("Fastest within 10% of the optimal gain") and "<i>loose, which" in result.verdict
     assert "<i>" not in result._repr_html_() and f"<td>{0.1 * best:.3g} (10.0%)</td>" in result._repr_html_()
+
+
+def test_the_recovery_cost_is_the_sum_over_the_transient_and_can_be_limited():
+    def surplus(policy):
+        result = evaluate(MODEL, policy)
+        return np.array([(result.response(3000, start) - result.gain).sum() for start in range(6)])
+
+    result = compare(MODEL, ["optimal", "uniform", "fast-mixing"], max_recovery_cost=0.05, effort=0.5, workers=1)
+    optimal, uniform, fast = result.rows
+    assert uniform["recovery_cost"] == pytest.approx(
+        (surplus(result.policy(optimal)) - surplus(result.policy(uniform))).max()
+    )
+    assert optimal["recovery_cost"] == 0 and fast["recovery_cost"] <= 0.05 + 1e-6
+    assert result.settings["criterion"] == "mean_mixing_time"
 
 
 def test_the_command_writes_every_form(tmp_path, capsys):

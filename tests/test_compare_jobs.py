@@ -198,7 +198,5 @@ def test_a_store_of_the_first_release_serves_its_trained_policy_but_not_its_plan
     result = compare(
         families.forest(3), ["fast-mixing", "a2c"], 512, 1, rollouts=1000, workers=1, cache=tmp_path / "store"
     )
-    assert builds[0].label == "fast-mixing" and not result.failures
-    if len(builds) > 1:
-        pytest.xfail("the upgrade of version 1 archives expects each to hold a model, so the policy is trained again")
+    assert [job.label for job in builds] == ["fast-mixing"]
     assert (result.rows[1]["gain"], result.rows[1]["seconds"]) == pytest.approx((3.0976286, 2.0560598))

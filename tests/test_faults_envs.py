@@ -350,7 +350,7 @@ def test_errors_name_the_environment_and_not_its_wrappers():
 
 
 @pytest.mark.parametrize(
-    ("chain", "why"), [(np.roll(np.eye(3), 1, axis=1), "is periodic."), (np.eye(3), "has 3 recurrent")]
+    ("chain", "why"), [(np.roll(np.eye(3), 1, axis=1), "is periodic, with period 3"), (np.eye(3), "has 3 recurrent")]
 )
 def test_a_measurement_says_why_the_slem_is_one(chain, why):
-    assert f"chain {why}" in str(sm.measure_mixing(MDP(chain), [0, 0, 0], rollouts=10, seed=0))
+    assert f"never mixes: it {why}" in str(sm.measure_mixing(MDP(chain), [0, 0, 0], rollouts=10, seed=0))

@@ -34,7 +34,7 @@ class Lock(gym.Env):
 @pytest.mark.parametrize("name", ["Thermostat", "MachineReplacement", "Inventory"])
 def test_it_nearly_matches_the_plan_that_knows_the_model(name):
     env = gym.make(f"stablemix/{name}-v0")
-    known = FastMixingAgent(env, criterion="mixing_time").plan
+    known = FastMixingAgent(env).plan
     truth = evaluate(env, LearningAgent(Opaque(env), seed=0).learn(100_000))
     assert truth.gain >= 0.97 * known.optimum.gain
     assert truth.mixing_time() <= 1.5 * known.mixing_time()
@@ -71,6 +71,19 @@ def test_a_loaded_agent_goes_on_learning(tmp_path):
     Agent(agent.plan).save(tmp_path / "plain.npz")
     with pytest.raises(ModelError, match="not a LearningAgent"):
         LearningAgent.load(tmp_path / "plain.npz")
+
+
+def test_a_saved_learner_keeps_its_options(tmp_path):
+    env, options = (
+        gym.make("stablemix/Forest-v0", ages=4),
+        {"criterion": "slem", "max_recovery_cost": 3.0, "effort": 0.5},
+    )
+    LearningAgent(env, seed=0, **options).learn(300).save(tmp_path / "agent.npz")
+    request = LearningAgent.load(tmp_path / "agent.npz", env).learn(100).plan.request
+    assert {name: getattr(request, name) for name in options} == options
+    assert LearningAgent(env).criterion == "mean_mixing_time"
+    with pytest.raises(ModelError, match="max_recovery_cost"):
+        LearningAgent(env, max_recovery_cost=-1)
 
 
 def test_misuse_is_explained():

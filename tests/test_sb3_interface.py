@@ -87,11 +87,11 @@ def test_a_clone_holds_composite_actions_only_if_their_parts_are_independent():
 def test_a_policy_on_a_box_is_measured_with_no_model_as_its_grid_agent_is(tmp_path):
     env = gym.make(ROOM)
     grid = sm.discretize(env, (16, range(2)), bounds={0: (18, 26)}, samples=50)
-    agent = sm.Agent(sm.softmax_plan(grid, 0.5))
+    agent = sm.FastMixingAgent(grid, max_gain_loss=0.3, effort=0.1)
     agent.to_sb3(env).save(tmp_path / "clone")
     clone = sb3.PPO.load(tmp_path / "clone")
     assert sm.policy_table(clone, grid) == pytest.approx(agent.policy, abs=1e-6)
-    options = {"rollouts": 500, "steps": 20, "start": (25.0, 0), "parts": 3, "seed": 0}
+    options = {"rollouts": 500, "steps": 40, "start": (25.0, 0), "parts": 3, "seed": 0}
     known, unknown = sm.measure_mixing(env, agent, **options), sm.measure_mixing(env, clone, **options)
     assert unknown.exact is None and unknown.parts == 6
     assert unknown.gain == pytest.approx(known.gain, abs=5 * known.gain_error)

@@ -11,6 +11,7 @@ from stablemix.agents.base import Agent
 from stablemix.agents.exploration import Explorer
 from stablemix.agents.planners import FastMixingAgent
 from stablemix.arrays import Floats
+from stablemix.criteria import CriterionFunction
 from stablemix.envs.model import EnvModel, check_ends_matter
 from stablemix.envs.spaces import Spaces
 from stablemix.envs.wrappers import single_envs
@@ -18,8 +19,9 @@ from stablemix.errors import ModelError, PlanningError
 from stablemix.estimation import Estimate, Tally
 from stablemix.files import FilePath
 from stablemix.mdp import MDP
-from stablemix.parameters import checked_seed, choice, number, whole
-from stablemix.planning import CRITERIA, DEFAULT_GAIN_LOSS, Plan
+from stablemix.parameters import checked_seed, number, whole
+from stablemix.planning import DEFAULT_CRITERION, DEFAULT_GAIN_LOSS, Plan
+from stablemix.planning.options import Request
 
 MOST_TIMESTEPS = 10**9
 
@@ -66,9 +68,11 @@ class LearningAgent(Agent):
         env: An environment with finite spaces, or a vector environment whose first copy is then used. Only `reset`,
             `step` and any `info["action_mask"]` are used.
         max_gain_loss: The budget, as a share of the estimate's optimal gain.
-        criterion: "mixing_time", which survives errors in the model best, "slem" or "bound".
+        criterion: What to improve, as for `FastMixingAgent`.
+        max_recovery_cost: The most that a unit may lose after a shock, on the estimate, as for `FastMixingAgent`.
         end_reward: Added to the reward of each step that ends an episode.
         min_count: The tries that a pair needs before the plan may use it.
+        effort: Multiplies the work of the planning.
         time_limit: Seconds for the planning at the end of each `learn`.
         seed: Seeds the environment, the exploration and `predict`.
 
@@ -86,9 +90,11 @@ class LearningAgent(Agent):
         env: object,
         *,
         max_gain_loss: float = DEFAULT_GAIN_LOSS,
-        criterion: str = "mixing_time",
+        criterion: str | CriterionFunction = DEFAULT_CRITERION,
+        max_recovery_cost: float | None = None,
         end_reward: float | None = None,
         min_count: int = 1,
+        effort: float = 1.0,
         time_limit: float | None = None,
         seed: int | None = None,
     ) -> None:
@@ -96,9 +102,21 @@ class LearningAgent(Agent):
         shape = Spaces.of(self.env).shape
         self._explorer, self._seed = Explorer(Tally.of(shape), np.ones(shape, dtype=bool)), checked_seed(seed)
         self.end_reward = None if end_reward is None else number("end_reward", end_reward)
-        self.max_gain_loss = number("max_gain_loss", max_gain_loss, 0)
-        self.criterion, self.min_count = choice("criterion", criterion, CRITERIA), whole("min_count", min_count, 1)
-        self.time_limit = None if time_limit is None else number("time_limit", time_limit, 0)
+        self.min_count = whole("min_count", min_count, 1)
+        request = Request().given(
+            MDP([[1.0]]),  # none of these options depends on the model, which is not known yet
+            max_gain_loss=max_gain_loss,
+            criterion=criterion,
+            max_recovery_cost=max_recovery_cost,
+            effort=effort,
+            time_limit=time_limit,
+        )
+        self._take_options(request)
+
+    def _take_options(self, request: Request) -> None:
+        self.max_gain_loss, self.criterion = request.max_gain_loss, request.criterion
+        self.max_recovery_cost, self.effort = request.max_recovery_cost, request.effort
+        self.time_limit = request.time_limit
 
     def __getattr__(self, name: str) -> NoReturn:
         if name in ("plan", "policy", "estimate", "_spaces"):
@@ -141,6 +159,8 @@ class LearningAgent(Agent):
             estimate,
             criterion=self.criterion,
             max_gain_loss=self.max_gain_loss,
+            max_recovery_cost=self.max_recovery_cost,
+            effort=self.effort,
             time_limit=self.time_limit,
             seed=self._seed,
         ).plan
@@ -179,9 +199,9 @@ class LearningAgent(Agent):
         super()._restore(plan, metadata, seed)
         if "learner" not in metadata or not isinstance(self.plan.mdp, Estimate):
             raise ModelError("This agent was not a LearningAgent. Read it with Agent.load.")
+        self._take_options(plan.request)
         self.estimate, self._seed, self.time_limit = self.plan.mdp, seed, metadata["learner"]["time_limit"]
         self._explorer = Explorer(self.estimate.tally, self.estimate.possible.copy())
-        self.max_gain_loss, self.criterion = float(plan.request.max_gain_loss or 0), plan.request.criterion
         self.min_count, self.end_reward = self.estimate.min_count, getattr(self.estimate, "end_reward", None)
 
     def __repr__(self) -> str:

@@ -10,7 +10,17 @@ from typing import TYPE_CHECKING, Any
 
 from stablemix.arrays import Floats
 from stablemix.baselines.jobs import Job, Outcome, measure
-from stablemix.baselines.summary import HEADER, UNBOUNDED, Row, by_policy, cells, format_loss, name_of, summarise
+from stablemix.baselines.summary import (
+    ANSWER,
+    HEADER,
+    UNBOUNDED,
+    Row,
+    by_policy,
+    cells,
+    format_loss,
+    name_of,
+    summarise,
+)
 from stablemix.files import FilePath, atomic_path, write_rows
 from stablemix.formatting import format_steps, format_table, html_table
 from stablemix.parameters import choice
@@ -27,6 +37,7 @@ JSON_VERSION = 2
 COLUMNS = (
     *("method", "policy", "seed", "given"),
     *("gain", "gain_loss", "budget"),
+    *("mean_mixing_time", "mean_mixing_time_is_exact", "recovery_cost"),
     *("slem", "slem_error", "bound", "mixing_time", "mixing_time_is_exact"),
     *("rate", "rate_low", "rate_high", "exact_rate", "seconds", "steps", "error"),
 )
@@ -123,8 +134,9 @@ class Comparison:
     def notes(self) -> list[str]:
         """What a reader of the table should know."""
         notes = [
-            "Loss and budget are in reward per step, and a method without a budget shows none. All scores are exact "
-            "but the rate, which is fitted to "
+            "Loss and budget are in reward per step, and a method without a budget shows none. The recovery cost is "
+            "what a unit loses in all against the optimum, beyond that loss, from the costliest start. "
+            "All scores are exact but the rate, which is fitted to "
             f"{self.settings['rollouts']:,} rollouts of the model from the worst start, and is left out where they "
             "cannot resolve it."
         ]
@@ -134,13 +146,16 @@ class Comparison:
                 "Stable-Baselines3 seek discounted reward, not fast mixing. This is no contest on equal terms."
             )
         if any(row["runs"] > 1 for row in self.summary):
-            notes.append("Over seeds: means with 95% Student intervals, and the mixing time's median and range.")
+            notes.append("Over seeds: means with 95% Student intervals, and the mixing times' medians and ranges.")
         return notes
 
     def __str__(self) -> str:
         notes = [textwrap.fill(note, 120) for note in self.notes]
         failures = [f"Failed: {failure}" for failure in self.failures]
-        return "\n".join([self.verdict, "", format_table(HEADER, self._cells()), "", *notes, *failures])
+        rows, split = self._cells(), 1 + len(ANSWER)  # one table would be too wide for a terminal
+        answer = format_table(HEADER[:split], [row[:split] for row in rows])
+        details = format_table((HEADER[0], *HEADER[split:]), [[row[0], *row[split:]] for row in rows])
+        return "\n".join([self.verdict, "", answer, "", details, "", *notes, *failures])
 
     def _cells(self) -> list[list[str]]:
         return [cells(row, self.optimal_gain) for row in self.summary]
@@ -154,11 +169,11 @@ class Comparison:
         return f"<Comparison of {len(self.rows):,} rows on {self.mdp!r}>"
 
     def to_dict(self) -> dict[str, Any]:
-        """Everything, fit for JSON: an infinite mixing time is None."""
+        """Everything, fit for JSON: whatever is infinite is None."""
         return {
             "version": JSON_VERSION,
             "model": self.name,
-            "settings": self.settings,
+            "settings": _finite(self.settings),
             "optimal_gain": self.optimal_gain,
             "verdict": self.verdict,
             "rows": list(map(_finite, self.rows)),

@@ -42,6 +42,7 @@ class Job:
     label: str
     method: Method
     mdp: MDP
+    optimal_bias: Floats
     timesteps: int
     seed: int | None
     rollouts: int
@@ -133,6 +134,8 @@ def measure(job: Job, policy: Floats) -> Measurement:
 
 
 def _score(job: Job, policy: Floats) -> dict[str, Any]:
-    exact, measured = evaluate(job.mdp, policy).headline(), measure(job, policy)
+    evaluation, measured = evaluate(job.mdp, policy), measure(job, policy)
+    recovery_cost = float((job.optimal_bias - evaluation.bias)[job.mdp.analysed].max())
+    exact = evaluation.headline() | {"recovery_cost": recovery_cost}
     low, high = measured.rate_interval or (None, None)
     return exact | {"rate": measured.rate, "rate_low": low, "rate_high": high, "exact_rate": measured.exact_rate}

@@ -17,7 +17,7 @@ from stablemix.rollouts.sb3 import SB3Model, require_sb3
 
 
 class Planner(NamedTuple):
-    """`shared` names the options of `compare` that it takes, and `fixed` are options that define it."""
+    """`shared` names the options of `compare` that it gets if it has them, and `fixed` are options that define it."""
 
     build: Callable[..., object]
     shared: tuple[str, ...] = ()
@@ -28,16 +28,17 @@ def _uniform(mdp: MDP) -> Floats:
     return mdp.mask / mdp.mask.sum(axis=1, keepdims=True)
 
 
+BUDGET, SEARCH = ("max_gain_loss", "criterion"), ("max_recovery_cost", "effort")
 PLANNERS = {
     "optimal": Planner(optimal_plan),
     "surrogate": Planner(StableLPAgent, ("delta",), (("refine", False),)),
     "surrogate-lifted": Planner(StableLPAgent, ("delta",), (("refine", False), ("form", "lifted"))),
-    "stable-lp": Planner(StableLPAgent, ("delta",)),
-    "fast-mixing": Planner(FastMixingAgent, ("max_gain_loss", "criterion")),
-    "softmax": Planner(softmax_plan, ("max_gain_loss", "criterion")),
-    "epsilon-greedy": Planner(epsilon_greedy_plan, ("max_gain_loss", "criterion")),
+    "stable-lp": Planner(StableLPAgent, ("delta", *SEARCH)),
+    "fast-mixing": Planner(FastMixingAgent, BUDGET + SEARCH),
+    "softmax": Planner(softmax_plan, BUDGET + SEARCH),
+    "epsilon-greedy": Planner(epsilon_greedy_plan, BUDGET + SEARCH),
     "uniform": Planner(_uniform),
-    "frontier": Planner(frontier, ("criterion",)),
+    "frontier": Planner(frontier, ("criterion", *SEARCH)),
 }
 SWEEP = "ppo-entropy"
 ENTROPY_BONUSES = (0.0, 0.1, 0.3, 1.0)  # around the tuned one, which "ppo" has
@@ -170,9 +171,12 @@ def _completed(method: Method, mdp: MDP, env: object, shared: Mapping[str, Any])
         require_sb3()
         return Method(name, **tuned_settings(name) | method.options)
     if name == "learning":
-        return Method(name, **{"max_gain_loss": shared["max_gain_loss"]} | method.options)
+        return Method(name, **{option: shared[option] for option in BUDGET + SEARCH} | method.options)
     planner = PLANNERS[name]
-    options = {option: shared[option] for option in planner.shared} | dict(planner.fixed) | method.options
+    taken = inspect.signature(planner.build).parameters
+    options = (
+        {option: shared[option] for option in planner.shared if option in taken} | dict(planner.fixed) | method.options
+    )
     _check_call(planner.build, ("model",), options)
     return Method(name, **options)
 

@@ -14,8 +14,9 @@ from stablemix.baselines.store import Store
 from stablemix.envs import model_to_plan
 from stablemix.errors import ModelError
 from stablemix.files import FilePath
-from stablemix.parameters import choice, number, whole
-from stablemix.planning import CRITERIA, DEFAULT_DELTA, DEFAULT_GAIN_LOSS, optimal_plan
+from stablemix.parameters import choice, whole
+from stablemix.planning import CRITERIA, DEFAULT_CRITERION, DEFAULT_DELTA, DEFAULT_GAIN_LOSS, optimal_plan
+from stablemix.planning.options import OPTIONS
 from stablemix.progress import progress_bar
 from stablemix.rollouts.measure import MOST_ROLLOUTS
 from stablemix.rollouts.sb3 import HOW_TO_INSTALL, has_sb3
@@ -39,7 +40,9 @@ def compare(
     *,
     delta: float = DEFAULT_DELTA,
     max_gain_loss: float = DEFAULT_GAIN_LOSS,
-    criterion: str = "slem",
+    criterion: str = DEFAULT_CRITERION,
+    max_recovery_cost: float | None = None,
+    effort: float = 1.0,
     end_reward: float | None = None,
     rollouts: int = 1_000_000,
     workers: int | None = None,
@@ -58,7 +61,9 @@ def compare(
         seeds: How many times each learner and function runs, with seeds 0, 1, ... Planners run once.
         delta: For "surrogate" and "stable-lp".
         max_gain_loss: For "fast-mixing", "softmax", "epsilon-greedy" and "learning".
-        criterion: For "fast-mixing", "softmax", "epsilon-greedy" and the frontier.
+        criterion: For "fast-mixing", "softmax", "epsilon-greedy", "learning" and the frontier.
+        max_recovery_cost: For the planners that limit it, "learning" and the frontier. By default, each one's own.
+        effort: For "stable-lp", "fast-mixing", "learning" and the frontier.
         end_reward: Added to the reward of each step that ends an episode, for every method.
         rollouts: How many measure each policy's rate of decay.
         workers: How many processes. By default, one for each core. With 1, jobs run in this process.
@@ -79,25 +84,36 @@ def compare(
         >>> [round(row["gain"], 2) for row in result.rows]
         [3.24, 0.73]
     """
-    shared = {
-        "delta": number("delta", delta, 0),
-        "max_gain_loss": number("max_gain_loss", max_gain_loss, 0),
-        "criterion": choice("criterion", criterion, CRITERIA),
-    }
     timesteps, seeds = whole("timesteps", timesteps, 1), whole("seeds", seeds, 1, MOST_SEEDS)
     rollouts, workers = whole("rollouts", rollouts, 2, MOST_ROLLOUTS), _checked_workers(workers, client)
     mdp = model_to_plan(env, end_reward)
+    given: dict[str, object] = {
+        "delta": delta,
+        "max_gain_loss": max_gain_loss,
+        "criterion": choice("criterion", criterion, CRITERIA),
+    }
+    given |= {"max_recovery_cost": max_recovery_cost, "effort": effort}
+    shared = {name: None if value is None else OPTIONS[name].check(mdp, name, value) for name, value in given.items()}
+    resolved = resolve(default_methods() if methods is None else methods, mdp, env, shared)
+    optimum = optimal_plan(mdp)
     jobs = [
-        Job(label, method, mdp, timesteps, seed, rollouts)
-        for label, method in resolve(default_methods() if methods is None else methods, mdp, env, shared).items()
+        Job(label, method, mdp, optimum.bias, timesteps, seed, rollouts)
+        for label, method in resolved.items()
         for seed in (range(seeds) if method.is_seeded else [None])
     ]
     outcomes = _outcomes(jobs, Store(cache, mdp), workers, client)
     settings = {"timesteps": timesteps, "seeds": seeds, "rollouts": rollouts, "end_reward": end_reward} | shared
-    trace = partial(compare, mdp, ["frontier"], rollouts=rollouts, workers=1, cache=cache)
-    result = Comparison(
-        getattr(getattr(env, "spec", None), "id", None), settings, outcomes, optimal_plan(mdp).gain, trace
+    trace = partial(
+        compare,
+        mdp,
+        ["frontier"],
+        max_recovery_cost=max_recovery_cost,
+        effort=effort,
+        rollouts=rollouts,
+        workers=1,
+        cache=cache,
     )
+    result = Comparison(getattr(getattr(env, "spec", None), "id", None), settings, outcomes, optimum.gain, trace)
     if result.failures:
         warnings.warn(
             f"{len(result.failures)} of {len(jobs)} jobs failed. {result.failures[0]}", FailedJobs, stacklevel=2

@@ -10,12 +10,10 @@ from stablemix.formatting import format_slem, format_steps
 
 Row = dict[str, Any]
 
-HEADER = (
-    *("method", "given", "runs", "gain", "loss", "budget", "mixing time"),
-    *("SLEM", "bound", "measured rate", "seconds", "steps"),
-)
-AVERAGED = ("gain", "gain_loss", "budget", "slem", "bound", "rate", "seconds", "steps")
-UNBOUNDED = ("mixing_time",)  # infinite for a policy that never mixes
+ANSWER = ("gain", "loss", "budget", "recovery cost", "mixing time", "mean mixing time")
+HEADER = ("method", *ANSWER, "SLEM", "bound", "measured rate", "given", "runs", "seconds", "steps")
+AVERAGED = ("gain", "gain_loss", "budget", "recovery_cost", "slem", "bound", "rate", "seconds", "steps")
+UNBOUNDED = ("mixing_time", "mean_mixing_time")  # infinite for a policy that never mixes
 ROUNDING = 1e-12  # seeds that differ by less have found the same policy
 
 
@@ -52,14 +50,16 @@ def summarise(runs: Sequence[Row]) -> Row:
     for column in AVERAGED:
         known = [run[column] for run in runs if run[column] is not None]
         summary[column], summary[f"{column}_margin"] = mean_interval(known)
-    times = [run["mixing_time"] for run in runs]
+    for column in UNBOUNDED:
+        times = [run[column] for run in runs]
+        summary[column], summary[f"{column}_is_exact"] = (
+            statistics.median(times),
+            all(run[f"{column}_is_exact"] for run in runs),
+        )
+        summary[f"{column}_least"], summary[f"{column}_most"] = min(times), max(times)
     return summary | {
         "slem_error": max(run["slem_error"] for run in runs),
         "rates_resolved": sum(run["rate"] is not None for run in runs),
-        "mixing_time": statistics.median(times),
-        "mixing_time_least": min(times),
-        "mixing_time_most": max(times),
-        "mixing_time_is_exact": all(run["mixing_time_is_exact"] for run in runs),
     }
 
 
@@ -81,15 +81,16 @@ def cells(summary: Row, optimal_gain: float) -> list[str]:
         rate += f" ({summary['rates_resolved']} of {summary['runs']})"
     return [
         name_of(summary),
-        summary["given"],
-        str(summary["runs"]),
         _with_margin(summary, "gain", ".5g"),
         format_loss(summary["gain_loss"], optimal_gain),
         "-" if summary["budget"] is None else format_loss(summary["budget"], optimal_gain),
-        _mixing_time(summary),
+        _with_margin(summary, "recovery_cost", ".3g"),
+        *(_time(summary, column) for column in UNBOUNDED),
         _modulus(summary, "slem", summary["slem_error"]),
         _modulus(summary, "bound", 0.0),
         rate,
+        summary["given"],
+        str(summary["runs"]),
         "-" if summary["seconds"] is None else f"{summary['seconds']:.2f}",
         "-" if summary["steps"] is None else f"{summary['steps']:,.0f}",
     ]
@@ -106,10 +107,10 @@ def _modulus(summary: Row, column: str, error: float) -> str:
     """The margin over seeds, or the numerical error where that is larger."""
     if (summary[f"{column}_margin"] or 0) > max(error, ROUNDING):
         return _with_margin(summary, column, ".4f")
-    return format_slem(summary[column], error).replace("±", "+/-")
+    return format_slem(summary[column], error)
 
 
-def _mixing_time(summary: Row) -> str:
-    median, least, most = (format_steps(summary[f"mixing_time{end}"]) for end in ("", "_least", "_most"))
+def _time(summary: Row, column: str) -> str:
+    median, least, most = (format_steps(summary[f"{column}{end}"]) for end in ("", "_least", "_most"))
     text = median if least == most else f"{median} ({least} to {most})"
-    return text if summary["mixing_time_is_exact"] else f">= {text}"
+    return text if summary[f"{column}_is_exact"] else f">= {text}"

@@ -14,12 +14,13 @@ from stablemix.baselines.methods import NAMES
 from stablemix.baselines.running import CACHE, FailedJobs, default_methods
 from stablemix.cli.models import add_model_arguments, load_model, typed_setting
 from stablemix.cli.output import add_plot_argument, draw, show
-from stablemix.cli.requests import share
+from stablemix.cli.requests import add_options, options_taken_by
 from stablemix.errors import ModelError, PlanningError
 from stablemix.files import FilePath
-from stablemix.planning import CRITERIA, Plan
+from stablemix.planning import Plan
 
-OPTIONS = ("timesteps", "seeds", "delta", "max_gain_loss", "criterion", "end_reward", "rollouts", "workers")
+SHARED = options_taken_by(compare)
+OPTIONS = (*SHARED, "timesteps", "seeds", "end_reward", "rollouts", "workers")
 
 
 def add_arguments(parser: ArgumentParser) -> None:
@@ -33,9 +34,6 @@ def add_arguments(parser: ArgumentParser) -> None:
     parser.add_argument("--agent", action="append", default=[], metavar="FILE", help="add a saved agent; repeatable")
     parser.add_argument("--timesteps", type=float, metavar="N", help="for each learner (default: 100000)")
     parser.add_argument("--seeds", type=int, metavar="N", help="how many runs of each learner (default: 5)")
-    parser.add_argument("--delta", type=float, help="for surrogate and stable-lp (default: 0.1)")
-    parser.add_argument("--max-gain-loss", type=share, metavar="SHARE", help="for those with a budget (default: 2%%)")
-    parser.add_argument("--criterion", choices=CRITERIA, help="for those, and for the frontier (default: slem)")
     parser.add_argument("--end-reward", type=float, metavar="REWARD", help="added when an episode ends")
     parser.add_argument("--rollouts", type=float, metavar="N", help="to measure each rate (default: 1e6)")
     parser.add_argument("--workers", type=int, metavar="N", help="local processes (default: one for each core)")
@@ -44,6 +42,7 @@ def add_arguments(parser: ArgumentParser) -> None:
     parser.add_argument("--no-cache", dest="cache", action="store_const", const=None, help="keep nothing")
     parser.add_argument("--csv", metavar="FILE", help="write a row for each method, policy and seed")
     parser.add_argument("--html", metavar="FILE", help="write a self-contained report")
+    add_options(parser, "for the methods that take them", SHARED)
     add_plot_argument(parser, "gain against mixing")
 
 

@@ -7,7 +7,7 @@ from stablemix.cli.output import add_plot_argument, draw, show
 from stablemix.cli.requests import add_planner_arguments, build_agent, options_of
 from stablemix.errors import ModelError
 from stablemix.mdp import as_mdp
-from stablemix.planning import Plan
+from stablemix.planning import CRITERIA, Plan
 from stablemix.rollouts import measure_mixing
 
 
@@ -25,7 +25,8 @@ def run(args: Namespace) -> None:
     model = load_model(args)
     options = options_of(args, as_mdp(model))
     start = options.get("start")
-    if args.criterion != "mixing_time" and args.max_mixing_time is None:
+    counts_from_a_start = args.criterion is not None and CRITERIA[args.criterion].timed
+    if not counts_from_a_start and args.max_mixing_time is None:
         options.pop("start", None)  # it is then only where the rollouts begin
     if args.agent and (args.optimal or options.keys() - {"seed"}):
         raise ModelError("--agent has its policy already, so it takes no planning options.")

@@ -229,9 +229,6 @@ def _against_model(
     steady, chain = evaluation.limit(handed_over), evaluation.chain
     decay, later = measure_decay(histograms, steady), evaluation.tv_curve(max(steps - len(first), 0), handed_over)
     has_tail = chain.converges and not first
-    obstacle = None
-    if evaluation.slem >= 1 and not chain.converges:
-        obstacle = "is periodic" if chain.blocks.n_classes == 1 else f"has {chain.blocks.n_classes:,} recurrent classes"
     return Measurement(
         **vars(decay),
         exact=np.concatenate([[tv_distance(each, steady) for each in scheduled], later])[: steps + 1],
@@ -241,7 +238,7 @@ def _against_model(
         start_set=start.was_set,
         method=method,
         agreement=agreement,
-        obstacle=obstacle,
+        obstacle=evaluation.why_never,
         carry_on=_carry_on(evaluation, law, rng) if has_tail else None,
     )
 

@@ -52,7 +52,7 @@ class Measurement(Decay):
         start_set: False if the environment could not be put there, so that its own start was used.
         method: "step", "vector" or "cohort".
         agreement: The test of `step` against P. It is None where the rollouts were drawn from P itself.
-        obstacle: Why the chain never mixes, such as "is periodic", or None.
+        obstacle: Why the chain never mixes, in words, or None.
     """
 
     CURVES: ClassVar[tuple[str, str]] = ("measured", "exact, from the model")
@@ -121,7 +121,7 @@ class Measurement(Decay):
             return ["They do NOT follow the model."]
         follows = "They follow the exact curve to within sampling noise."
         if self.obstacle:
-            return [follows, f"The SLEM is 1: the policy's chain {self.obstacle}."]
+            return [follows, f"The policy never mixes: {self.obstacle}."]
         if self.tail is None:
             return [follows]
         if self.tail.rate is None:
@@ -136,7 +136,7 @@ class Measurement(Decay):
 
     @property
     def _slem_text(self) -> str:
-        return "unknown" if self.slem is None else format_slem(self.slem, self.slem_error or 0.0).replace("±", "+/-")
+        return "unknown" if self.slem is None else format_slem(self.slem, self.slem_error or 0.0)
 
     @property
     def notes(self) -> list[str]:
