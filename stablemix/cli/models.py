@@ -35,6 +35,7 @@ def add_model_arguments(parser: ArgumentParser) -> None:
         "--end-state", action="append", default=[], metavar="STATE", help="restart on entering this state; repeatable"
     )
     parser.add_argument("--restart", metavar="STATE", help="where to restart from (default: the model's initial law)")
+    parser.add_argument("--period", type=int, metavar="N", help="the steps in a cycle, if the state holds a clock")
     log = parser.add_argument_group("if MODEL is a log: a CSV file of steps or a panel, with no probability column")
     log.add_argument("--log", action="store_true", default=None, help="read it as one even if few rows repeat")
     log.add_argument("--min-count", type=int, metavar="N", help="the tries that a pair needs to be used (default: 1)")
@@ -58,6 +59,8 @@ def load_model(args: Namespace) -> MDP | gym.Env:
     else:
         model = gridded(_environment(args.model, dict(map(typed_setting, args.set))), args)
     check_approximation(model, args)
+    if args.period is not None:
+        model = as_mdp(model).with_period(args.period)
     if not args.end_state:
         if args.restart is not None:
             raise ModelError("--restart needs an --end-state.")

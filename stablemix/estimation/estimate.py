@@ -38,6 +38,7 @@ class Estimate(MDP, origin="estimate"):
         actions: The actions' labels.
         min_count: The tries that a pair needs before a plan may use it.
         possible: See below. By default every action may exist.
+        period: As for `MDP`.
 
     Raises:
         ModelError: If no state is ever returned to.
@@ -54,7 +55,13 @@ class Estimate(MDP, origin="estimate"):
     min_count: int
 
     def __init__(
-        self, tally: Tally, states: Labels, actions: Labels, min_count: int = 1, possible: Bools | None = None
+        self,
+        tally: Tally,
+        states: Labels,
+        actions: Labels,
+        min_count: int = 1,
+        possible: Bools | None = None,
+        period: int | None = None,
     ) -> None:
         min_count = whole("min_count", min_count, 1)
         possible = np.ones(tally.shape, dtype=bool) if possible is None else possible.copy()
@@ -63,12 +70,20 @@ class Estimate(MDP, origin="estimate"):
         P, r, mask = _with_guesses(used, _most_tried(tally, possible)[~known], int(known.argmax()))
         initial = known / known.sum()
         super().__init__(
-            P, r, mask=mask, initial=initial, states=states, actions=actions, reachable_only=True, caveat=CAVEAT
+            P,
+            r,
+            mask=mask,
+            initial=initial,
+            states=states,
+            actions=actions,
+            reachable_only=True,
+            caveat=CAVEAT,
+            period=period,
         )
         vars(self).update(tally=tally, used=used, possible=read_only(possible), min_count=min_count)
 
     def __reduce__(self) -> tuple[object, ...]:
-        return Estimate, (self.tally, self.states, self.actions, self.min_count, self.possible)
+        return Estimate, (self.tally, self.states, self.actions, self.min_count, self.possible, self.period)
 
     @property
     def mdp(self) -> MDP:
@@ -198,7 +213,7 @@ class Estimate(MDP, origin="estimate"):
         tally = merged((mdp.n_states, mdp.n_actions), *(provenance["tally"][name] for name in COLUMNS))
         if (tally.count < 1).any() or not np.isfinite([tally.reward, tally.scatter]).all():
             raise ValueError("its counts are not valid")
-        return cls(tally, mdp.states, mdp.actions, provenance["min_count"], possible)
+        return cls(tally, mdp.states, mdp.actions, provenance["min_count"], possible, mdp.period)
 
     def __str__(self) -> str:
         tries = self.used.tries[self.supported]

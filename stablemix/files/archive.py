@@ -152,6 +152,7 @@ def pack_mdp(mdp: MDP) -> tuple[Arrays, Metadata]:
         "actions": _pack_labels(mdp.actions),
         "reachable_only": mdp.reachable_only,
         "caveat": mdp.caveat,
+        "period": mdp.period,
         "provenance": mdp.provenance(),
     }
     return arrays, {"mdp": metadata}
@@ -181,6 +182,7 @@ def unpack_mdp(arrays: Arrays, metadata: Metadata) -> MDP:
             actions=_unpack_labels(own["actions"]),
             reachable_only=own["reachable_only"],
             caveat=own["caveat"],
+            period=own["period"],
         )
         return mdp if own["provenance"] is None else MDP.from_provenance(mdp, own["provenance"])
     except KeyError as error:

@@ -5,10 +5,14 @@ from typing import Any
 
 
 def from_version_1(metadata: dict[str, Any]) -> dict[str, Any]:
-    """Version 1 kept a model's caveat with the plan and its provenance with the agent, and had no recovery limit."""
+    """Version 1 kept a model's caveat with the plan and its provenance with the agent.
+
+    It had no recovery limit and no clock.
+    """
     metadata = dict(metadata)
     if "mdp" in metadata:
         metadata["mdp"] |= {"caveat": metadata.get("caveat", ""), "provenance": _provenance(metadata.get("extra", {}))}
+        metadata["mdp"] |= {"period": None}
     if "request" in metadata:
         metadata["request"] |= {"max_recovery_cost": math.inf}
     return metadata

@@ -16,10 +16,11 @@ from stablemix.mdp.labels import listing
 MODEL_KIND = "model"
 _WORKBOOKS = (".xlsx", ".xlsm", ".xls", ".ods")
 _MODEL_CHECKERS = (".prism", ".pm", ".nm", ".sm", ".jani", ".drn", ".tra")
-_PLAIN_KEYS = ("P", "r", "mask", "initial", "states", "actions", "layout", "reachable_only")
+_SINGLE_KEYS = ("layout", "reachable_only", "period")
+_PLAIN_KEYS = ("P", "r", "mask", "initial", "states", "actions", *_SINGLE_KEYS)
 
 
-def read_mdp(path: Table) -> MDP:
+def read_mdp(path: Table, *, period: int | None = None) -> MDP:
     """The model in a table or a .npz file.
 
     Args:
@@ -27,6 +28,7 @@ def read_mdp(path: Table) -> MDP:
             columns state, next_state, probability, and perhaps action and reward or cost; or a square matrix with
             the states as labels on both sides, in percent or not. Or the path of a .npz file from `write_mdp`, or
             from `numpy.savez` with the names of `MDP`'s arguments.
+        period: As for `MDP`. By default the one that the file states, if any.
 
     Returns:
         The model. A matrix, or a table with no action column, gives a model with one action.
@@ -37,6 +39,10 @@ def read_mdp(path: Table) -> MDP:
     Example:
         >>> mdp = read_mdp("pump.csv")  # doctest: +SKIP
     """
+    return _read(path).with_period(period)
+
+
+def _read(path: Table) -> MDP:
     if is_pandas(path):
         return _from_table(path)
     if not isinstance(path, str | os.PathLike):
@@ -105,7 +111,7 @@ def _from_plain_arrays(arrays: Arrays) -> MDP:
             f"A model needs an array P, may have {', '.join(_PLAIN_KEYS[1:])}, and has no others. "
             f"This file holds {listing(list(arrays), most=12) or 'none'}."
         )
-    if any(array.ndim for name, array in arrays.items() if name in ("layout", "reachable_only")):
-        raise ModelError("layout and reachable_only must be single values, not arrays.")
+    if any(array.ndim for name, array in arrays.items() if name in _SINGLE_KEYS):
+        raise ModelError(f"{', '.join(_SINGLE_KEYS)} must be single values, not arrays.")
     arguments: dict = {name: array if array.ndim else array.item() for name, array in arrays.items()}
     return MDP(**arguments)

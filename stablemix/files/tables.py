@@ -44,7 +44,7 @@ TERMINATED = Column(
 )
 DONE = Column("done", ("dones", "is_done"), required=False)
 
-TABLE_VERSION = 2  # which added the caveat; a table without one still says 1
+TABLE_VERSION = 2  # which added the caveat and the period; a table without them still says 1
 _NOTE = re.compile(r"#\s*stablemix (\w+):(.*)")
 _BATCH = 100_000  # rows
 
@@ -56,12 +56,13 @@ class Notes(NamedTuple):
     json_actions: tuple[Hashable, ...] = ()  # the action cells are JSON, and this is their order
     reachable_only: bool = False
     caveat: str = ""
+    period: int = 0
 
 
 def note_lines(notes: Notes) -> list[str]:
     """No lines at all for a model that needs none, so that other programs can read its table."""
     needed = {key: value for key, value in notes._asdict().items() if value}
-    stated = {"version": TABLE_VERSION if notes.caveat else 1, **needed} if needed else {}
+    stated = {"version": TABLE_VERSION if notes.caveat or notes.period else 1, **needed} if needed else {}
     return [f"# stablemix {key}: {json_cell(value)}" for key, value in stated.items()]
 
 
@@ -78,7 +79,8 @@ def parse_notes(comments: Iterable[tuple[int, str]]) -> Notes:
         else:
             raise ModelError(
                 f"Line {line}: the note {comment[:60]!r} is not understood. "
-                "The notes are json_states and reachable_only (true or false), json_actions (a list) and caveat."
+                "The notes are json_states and reachable_only (true or false), json_actions (a list), caveat, "
+                "and period (a whole number)."
             )
     return Notes(**stated)
 
@@ -122,6 +124,7 @@ def read_table(table: Table) -> MDP:
         actions=actions,
         reachable_only=notes.reachable_only,
         caveat=notes.caveat,
+        period=notes.period or None,
     )
 
 
@@ -199,6 +202,7 @@ def write_table(mdp: MDP, path: FilePath) -> None:
         json_actions=() if reads_back_plainly(actions, actions_as_they_appear) else tuple(actions),
         reachable_only=mdp.reachable_only,
         caveat=mdp.caveat,
+        period=mdp.period or 0,
     )
     if notes.json_states:
         states = tuple(map(json_cell, states))

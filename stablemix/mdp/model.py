@@ -29,13 +29,15 @@ from stablemix.arrays import (
     refuse_transposed,
 )
 from stablemix.errors import ModelError
+from stablemix.mdp.clock import phases
 from stablemix.mdp.frames import labelled_rows, pair_table
 from stablemix.mdp.labels import LabelIndex, Labels, as_labels, name_pair
 from stablemix.mdp.layouts import mean_over_transitions, pair_rewards, pair_rows, scattered_rows
 from stablemix.mdp.outcomes import Actions, Outcomes, explore, with_restarts
 from stablemix.mdp.pairs import from_listed_pairs
+from stablemix.parameters import whole
 
-_FIELDS = ("P", "r", "mask", "initial", "states", "actions", "reachable_only", "caveat")
+_FIELDS = ("P", "r", "mask", "initial", "states", "actions", "reachable_only", "caveat", "period")
 
 
 class MDP:
@@ -55,6 +57,8 @@ class MDP:
         layout: "sas" or "ass". It is needed where the shape is (A, S, S), and for a bare cube with S = A.
         reachable_only: Leave the states that cannot be reached from `initial` out of every analysis.
         caveat: A sentence that every plan repeats, for a model that only approximates the real system.
+        period: The steps in a cycle, such as 24, if the state holds a clock that every step moves on by one. Mixing is
+            then measured against the steady cycle at the same hour.
 
     Attributes:
         P: CSR (S*A, S). Row s*A + a is the law of the next state, and is empty if the action is unavailable.
@@ -77,6 +81,7 @@ class MDP:
     actions: Labels
     reachable_only: bool
     caveat: str
+    period: int | None
 
     ORIGINS: ClassVar[dict[str, type[MDP]]] = {}  # the subclasses that keep their provenance, by their name in files
 
@@ -96,6 +101,7 @@ class MDP:
         layout: str | None = None,
         reachable_only: bool = False,
         caveat: str = "",
+        period: int | None = None,
     ) -> None:
         if layout not in (None, "sas", "ass"):
             raise ModelError(f'layout must be "sas" or "ass", not {layout!r}.')
@@ -112,6 +118,7 @@ class MDP:
             actions=as_labels(actions, n_actions, "actions"),
             reachable_only=bool(reachable_only),
             caveat=str(caveat),
+            period=None if period is None else whole("period", period, 1, n_states),
         )
         reward = self._rewards(r, rows, layout, described)
         available = np.zeros(reward.shape, dtype=bool)
@@ -124,6 +131,8 @@ class MDP:
             initial=np.full(n_states, 1 / n_states) if initial is None else self.law(initial, "initial"),
         )
         self._freeze()
+        if period is not None:
+            _ = self.phase  # checks it against the graph
 
     def _freeze(self) -> None:
         for array in (self.P.data, self.P.indices, self.P.indptr, self.r, self.mask, self.initial):
@@ -176,15 +185,17 @@ class MDP:
         self._freeze()  # copied and unpickled arrays are writable
 
     def __repr__(self) -> str:
-        return f"MDP({self.n_states:,} states, {self.n_actions:,} actions, {self.P.nnz:,} transitions)"
+        clock = f", period {self.period}" if self.period else ""
+        return f"MDP({self.n_states:,} states, {self.n_actions:,} actions, {self.P.nnz:,} transitions{clock})"
 
     @classmethod
-    def from_env(cls, env: object, end_reward: float | None = None) -> MDP:
+    def from_env(cls, env: object, end_reward: float | None = None, *, period: int | None = None) -> MDP:
         """The model of a Gymnasium environment. An episodic task restarts in the step that ends it.
 
         Args:
             env: An environment that states its model, as Gymnasium's toy-text tasks and stablemix's own do.
             end_reward: Added to the reward of each step that ends an episode.
+            period: As for `MDP`. By default that of the environment's own model.
 
         Returns:
             The model that `env.step` samples.
@@ -192,10 +203,18 @@ class MDP:
         Raises:
             ModelError: If it states no model, a wrapper's effect cannot be read, or `step` contradicts the model.
         """
-        return as_mdp(env, end_reward=end_reward)
+        return as_mdp(env, end_reward=end_reward).with_period(period)
 
     @classmethod
-    def from_function(cls, outcomes: Outcomes, start: Hashable, actions: Actions, max_states: int = 1_000_000) -> MDP:
+    def from_function(
+        cls,
+        outcomes: Outcomes,
+        start: Hashable,
+        actions: Actions,
+        max_states: int = 1_000_000,
+        *,
+        period: int | None = None,
+    ) -> MDP:
         """The labelled model of every state that can be reached from `start`.
 
         Args:
@@ -204,6 +223,7 @@ class MDP:
             start: The first state. States are any hashable values, and become the labels.
             actions: The actions, or a function from a state to those available in it.
             max_states: The most states to visit.
+            period: As for `MDP`.
 
         Returns:
             The model, with its states in the order in which they were found.
@@ -216,7 +236,7 @@ class MDP:
             MDP(5 states, 2 actions, 10 transitions)
         """
         P, r, mask, states, names = explore(outcomes, start, actions, max_states)
-        return cls(P, r, mask=mask, initial=np.eye(1, len(states))[0], states=states, actions=names)
+        return cls(P, r, mask=mask, initial=np.eye(1, len(states))[0], states=states, actions=names, period=period)
 
     @classmethod
     def from_pairs(
@@ -230,6 +250,7 @@ class MDP:
         states: Iterable[object] | None = None,
         actions: Iterable[object] | None = None,
         reachable_only: bool = False,
+        period: int | None = None,
     ) -> MDP:
         """The model with one row for each of L available state-action pairs, as QuantEcon and Storm hold it.
 
@@ -242,6 +263,7 @@ class MDP:
             states: Labels for the positions.
             actions: Labels for the positions, or the order of the names.
             reachable_only: As for `MDP`.
+            period: As for `MDP`.
 
         Returns:
             The model in which the pairs that are not listed are unavailable.
@@ -254,7 +276,16 @@ class MDP:
             [[True, True], [True, False]]
         """
         P, r, mask, actions = from_listed_pairs(state_indices, action_indices, P, r, actions)
-        return MDP(P, r, mask=mask, initial=initial, states=states, actions=actions, reachable_only=reachable_only)
+        return MDP(
+            P,
+            r,
+            mask=mask,
+            initial=initial,
+            states=states,
+            actions=actions,
+            reachable_only=reachable_only,
+            period=period,
+        )
 
     def provenance(self) -> dict[str, Any] | None:
         """What the model was derived from, such as counts or a grid, fit for JSON. None if it was given as it is."""
@@ -426,6 +457,13 @@ class MDP:
             changes["r"] = self._rewards(changes.get("r", self.r), self.P, changes.pop("layout"), described=True)
         return MDP(**self.__getstate__() | changes)
 
+    def with_period(self, period: int | None) -> MDP:
+        """The model with this period, and with the same provenance. With None it is this very model."""
+        if period is None:
+            return self
+        clocked, provenance = MDP(**self.__getstate__() | {"period": period}), self.provenance()
+        return clocked if provenance is None else MDP.from_provenance(clocked, provenance)
+
     def continuing(self, end_states: Iterable[object], initial: object = None) -> MDP:
         """The task that restarts from `initial` in the very step that would enter one of `end_states`.
 
@@ -459,6 +497,14 @@ class MDP:
         return read_only(np.flatnonzero(np.isfinite(steps)))
 
     @cached_property
+    def phase(self) -> Ints:
+        """Each analysed state's hour, from 0 to `period` − 1, counted from the first state's. All 0 with no period."""
+        kept = self.analysed
+        if self.period is None:
+            return read_only(np.zeros(len(kept), dtype=int))
+        return read_only(phases(self.graph[kept][:, kept], self.period, lambda s: self.name_state(kept[s])))
+
+    @cached_property
     def core(self) -> MDP:
         """The model on the `analysed` states alone. It is this very model if none is left out."""
         kept = self.analysed
@@ -473,6 +519,7 @@ class MDP:
             states=[self.states[s] for s in kept],
             actions=self.actions,
             caveat=self.caveat,
+            period=self.period,
         )
 
 
