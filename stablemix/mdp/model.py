@@ -461,7 +461,7 @@ class MDP:
         """The model with this period, and with the same provenance. With None it is this very model."""
         if period is None:
             return self
-        clocked, provenance = MDP(**self.__getstate__() | {"period": period}), self.provenance()
+        clocked, provenance = MDP.replace(self, period=period), self.provenance()
         return clocked if provenance is None else MDP.from_provenance(clocked, provenance)
 
     def continuing(self, end_states: Iterable[object], initial: object = None) -> MDP:
