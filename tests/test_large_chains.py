@@ -100,18 +100,30 @@ def test_large_clusters_that_nearly_decompose(coupling):
     assert result.chain.long_run.method is Method.MULTILEVEL
 
 
+def slippery_cube(side, slip, seed, holes=0):
+    still, walks = sp.eye_array(side), [birth_death(side, 1.0, 0.0), birth_death(side, 0.0, 1.0)]
+    axes = [factors for m in walks for factors in ((m, still, still), (still, m, still), (still, still, m))]
+    steps = [sp.kron(sp.kron(a, b), c) for a, b, c in axes]
+    rng = np.random.default_rng(seed)
+    hole = np.isin(np.arange(side**3), rng.choice(side**3, holes))
+    stuck, free = sp.diags_array(hole, dtype=float), sp.diags_array(~hole, dtype=float)
+    moves = [stuck + free @ ((1 - slip) * step + slip * sum(steps) / 6) for step in steps]
+    return MDP(moves, rng.random((side**3, 6)), layout="ass")
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_lingering_for_reward_far_from_the_holes_loses_no_gain(seed):
+    """Only the holes' rewards count for the gain once no other state pays, which leaves nothing to linger for."""
+    cube = slippery_cube(10, 0.02, seed, holes=4)
+    holes = cube.graph.diagonal() > 5.99
+    tempting = cube.replace(r=np.where(holes[:, None], cube.r / 10, cube.r))
+    plain = cube.replace(r=np.where(holes[:, None], cube.r / 10, 0))
+    gains = [evaluate(mdp, solve_optimal(mdp).policy).gain_by_state for mdp in (tempting, plain)]
+    assert gains[0] == pytest.approx(gains[1], abs=1e-9)
+
+
 def test_a_slippery_lattice_satisfies_the_optimality_equation():
-    side = 14
-    still, moves = sp.eye_array(side), [birth_death(side, 1.0, 0.0), birth_death(side, 0.0, 1.0)]
-    steps = [
-        sp.kron(sp.kron(a, b), c)
-        for m in moves
-        for a, b, c in ((m, still, still), (still, m, still), (still, still, m))
-    ]
-    slip = sum(steps) / 6
-    mdp = MDP(
-        [0.75 * step + 0.25 * slip for step in steps], np.random.default_rng(3).random((side**3, 6)), layout="ass"
-    )
+    mdp = slippery_cube(14, 0.25, seed=3)
     result = evaluate(mdp, solve_optimal(mdp).policy)
     increments = (mdp.r + (mdp.P @ result.bias).reshape(-1, 6)).max(axis=1) - result.bias
     assert increments == pytest.approx(result.gain, abs=1e-10)

@@ -19,7 +19,7 @@ Power: TypeAlias = Callable[[Floats, int], Floats]  # (v, k) -> Bᵏ v
 
 POWERS = 11, 47  # for an eigenvalue that stands apart, and for one at the edge of a crowd
 OTHER_POWERS = 13, 43
-LOW_STEPS, HIGH_STEPS = 50, 90  # past these, orthogonalising costs more than the power does
+LOW_STEPS, HIGH_STEPS = 50, 120  # past these, orthogonalising costs more than the power does
 ARPACK_BASIS = 28
 ARPACK_WORK = 3e10  # multiplications that one run may take: about half a minute
 SMALLEST_RATE = 1e-5  # its high power must not underflow
@@ -114,7 +114,7 @@ def _arnoldi(
             vector -= along @ basis[:m]
             hessenberg[:m, m - 1] += along
             size = float(np.sqrt(vector @ vector))
-            if size**2 > 1e-4 * (along @ along):
+            if size**2 > along @ along / 4:
                 break
         hessenberg[m, m - 1], basis[m] = size, vector / max(size, 1e-300)
         stepped = hessenberg[: m + 1, :m] @ stepped

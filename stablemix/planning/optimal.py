@@ -120,10 +120,12 @@ class _Evaluated:
     def has_one_gain(self) -> bool:
         return bool((self.gains - 10 * self.gain_noise).max() <= (self.gains + 10 * self.gain_noise).min())
 
-    def gains_over(self, other: "_Evaluated") -> Floats:
-        """How far each gain is above the other policy's, and 0 where rounding can explain it."""
+    def gains_over(self, other: "_Evaluated", noise: Floats | None = None) -> Floats:
+        """How far each gain is above the other policy's, and 0 where `noise`, or else rounding, can explain it."""
         excess = (self.origin - other.origin) + (self.gains - other.gains)
-        return np.where(np.abs(excess) > 10 * (self.gain_noise + other.gain_noise), excess, 0)
+        if noise is None:
+            noise = 10 * (self.gain_noise + other.gain_noise)
+        return np.where(np.abs(excess) > noise, excess, 0)
 
 
 def _bounded(bias: Floats) -> Floats:
@@ -138,6 +140,7 @@ class _Step(NamedTuple):
     reward: Floats
     state_values: Floats
     noise: Floats
+    raises_gain: bool = False
 
 
 class _Problem:
@@ -145,6 +148,7 @@ class _Problem:
 
     def __init__(self, mdp: MDP, reward: Floats) -> None:
         self.mdp, self.reward = mdp, np.where(mdp.mask, reward, -np.inf)
+        self.barred = np.zeros_like(mdp.mask)  # actions that proved to lose gain too slowly for one step to show it
         self.first_pairs = np.arange(mdp.n_states) * mdp.n_actions
 
     def chosen(self, table: Floats, actions: Ints) -> Floats:
@@ -262,6 +266,8 @@ class _Problem:
         seen: set[int] = set()
         deep: set[int] = set()  # policies with an overflowing bias, from which no step is sure to be an improvement
         record, stalled = None, 0
+        before: tuple[_Evaluated, _Step] | None = None
+        self.barred[:] = False
         for done in range(10 * self.mdp.n_states + 1000):
             if record is None or now.gains_over(record)[now.gains.argmax()] > 0:
                 record, stalled = now, 0
@@ -276,6 +282,10 @@ class _Problem:
                 record = now
             seen.add(hash(now.actions.tobytes()))
             step = self.improved(now)
+            if before is not None and self.bar_leaks(*before, now, step):
+                now = before[0]
+                step = self.improved(now)
+            before = now, step
             actions = step.actions
             if hash(actions.tobytes()) in seen:  # unchanged, or going round among ties that rounding decides
                 self.check_decided(now)
@@ -288,6 +298,22 @@ class _Problem:
             else:
                 now = self.evaluated_or_steered(actions, now)
         raise PlanningError("Policy iteration did not settle.")
+
+    def bar_leaks(self, before: _Evaluated, taken: _Step, now: _Evaluated, following: _Step) -> bool:
+        """Whether a step that was to raise the bias has cost gain. If so, the actions that tempted it are barred.
+
+        Far from a trap, every action seems to keep P g. But one that lingers for reward ends in the trap after all.
+        """
+        if taken.raises_gain or before.has_one_gain:
+            return False
+        margin = 2 if following.raises_gain else 200  # with no other sign of a loss, allow for errors that add up
+        fell = now.gains_over(before, margin * before.gain_noise) < 0
+        values = taken.action_values
+        tempting = values > self.chosen(values, before.actions)[:, None]
+        tempting.ravel()[self.first_pairs + now.actions] |= now.actions != before.actions
+        leaks = fell[:, None] & tempting & ~self.barred
+        self.barred |= leaks
+        return bool(leaks.any())
 
     def after_leaps(self, now: _Evaluated, stalled: int) -> _Evaluated:
         """Shortcuts where Howard's steps would crawl. `stalled` counts the steps since the gain last rose."""
@@ -318,11 +344,12 @@ class _Problem:
             return self.raised_bias(now, surplus)
         drift, noise = self.gain_drift(now)
         rising = drift > 10 * noise  # well past what the bias step may give away, so that the two do not alternate
+        self.barred.ravel()[self.first_pairs + now.actions] = False
         if not rising.any():
-            return self.raised_bias(now, np.where(drift < -noise, -np.inf, surplus))
+            return self.raised_bias(now, np.where((drift < -noise) | self.barred, -np.inf, surplus))
         best = np.where(rising, drift, -np.inf).argmax(axis=1)
         actions = np.where(rising.any(axis=1), best, now.actions)
-        return _Step(actions, drift, np.where(self.mdp.mask, 0, -np.inf), now.gains, now.gain_noise)
+        return _Step(actions, drift, np.where(self.mdp.mask, 0, -np.inf), now.gains, now.gain_noise, raises_gain=True)
 
     def gain_drift(self, now: _Evaluated) -> tuple[Floats, Floats]:
         """Σₜ P(t|s,a) (g(t) − g(s)) and its rounding error. Equal gains add no error, so rare moves count."""
