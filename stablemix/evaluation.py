@@ -31,6 +31,9 @@ class Evaluation:
 
     Arrays have a row for every state of the model. States that an episodic task can never reach are left out of
     the analysis: they have no mass, and the gain of a restart. A `start` is a state's label or a law.
+
+    If the model has a `period`, distances are to the steady cycle at the same hour, and the SLEM and the bound leave
+    out the clock's roots of unity.
     """
 
     mdp: MDP
@@ -42,7 +45,8 @@ class Evaluation:
     @cached_property
     def chain(self) -> Chain:
         """The induced chain M = ΠP on the analysed states. It holds the values that have been computed."""
-        return Chain(self.mdp.core.chain(self.policy[self.mdp.analysed]), self.mdp.core.initial)
+        core = self.mdp.core
+        return Chain(core.chain(self.policy[self.mdp.analysed]), core.initial, core.phase)
 
     @cached_property
     def core(self) -> "Evaluation":
@@ -155,6 +159,10 @@ class Evaluation:
     def limit(self, start: Law) -> Floats:
         """The long-run law from a start. It is `stationary`, unless there are several recurrent classes."""
         return self._on_all_states(self.chain.limit(self._start(start)))
+
+    def settled(self, start: Law, step: int = 0) -> Floats:
+        """What distances are measured from at a step: `limit(start)`, or with a clock that hour's steady law."""
+        return self._on_all_states(self.chain.settled(analysed_law(self.mdp, start), step))
 
     def laws(self, steps: int, start: Law) -> Iterator[Floats]:
         """The law of the state at t = 0, ..., steps."""

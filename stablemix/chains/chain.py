@@ -5,8 +5,9 @@ from functools import cached_property
 
 import numpy as np
 
-from stablemix.arrays import Floats, Sparse
+from stablemix.arrays import Floats, Ints, Sparse
 from stablemix.chains import decay, mixing, periods, structure
+from stablemix.chains.cycle_spectrum import cycle_bound, cycle_mode
 from stablemix.chains.iteration import settled_average
 from stablemix.chains.long_run import LongRun
 from stablemix.chains.spectrum import Mode, second_singular_value, slowest_mode
@@ -17,10 +18,15 @@ SMALLEST_EPSILON = 1e-10
 
 
 class Chain:
-    """`initial` matters only where there are several recurrent classes: it weighs them."""
+    """`initial` matters only where there are several recurrent classes: it weighs them.
 
-    def __init__(self, matrix: Sparse, initial: Floats | None = None) -> None:
+    `phase` is each state's hour, if the chain has a clock. Mixing is then towards the steady cycle.
+    """
+
+    def __init__(self, matrix: Sparse, initial: Floats | None = None, phase: Ints | None = None) -> None:
         self.matrix, self.n = matrix, matrix.shape[0]
+        self.phase = np.zeros(self.n, dtype=int) if phase is None else phase
+        self.period = int(self.phase.max()) + 1
         self.initial = np.full(self.n, 1 / self.n) if initial is None else initial
         self._times: dict[tuple[float, bytes | None], mixing.Mixing] = {}
         self._decays: dict[tuple[bytes | None, bool], decay.Decay] = {}
@@ -39,9 +45,9 @@ class Chain:
 
     @cached_property
     def converges(self) -> bool:
-        """Whether every start tends to one law: there is one recurrent class, and it is aperiodic."""
+        """Whether every start tends to one law or cycle: there is one recurrent class, with the clock's period."""
         return self.blocks.n_classes == 1 and (
-            self.matrix.diagonal()[self.blocks.recurrent].any() or self.cycles.period == 1
+            self.matrix.diagonal()[self.blocks.recurrent].any() or self.cycles.period == self.period
         )
 
     @cached_property
@@ -55,6 +61,19 @@ class Chain:
     def limit(self, start: Floats | None) -> Floats:
         """The long-run law from a start. It is `stationary`, unless there are several recurrent classes."""
         return self.stationary if start is None or self.blocks.n_classes == 1 else self.long_run.limit(start)
+
+    def settled(self, start: Floats, step: int = 0) -> Floats:
+        """The law that a fleet from `start` would have at this step if it had settled. With no clock, its `limit`."""
+        if self.period == 1:
+            return self.limit(start)
+        masses = np.bincount(self.phase, start)
+        if self.blocks.n_classes == 1:
+            return self.period * np.roll(masses, step)[self.phase] * self.stationary
+        law: Floats = np.zeros(self.n)
+        for hour in np.flatnonzero(masses).tolist():  # each hour's units may end up in classes of their own
+            limit = self.limit(np.where(self.phase == hour, start, 0) / masses[hour])
+            law = law + np.where(self.phase == (hour + step) % self.period, self.period * masses[hour] * limit, 0)
+        return law
 
     def averages(self, reward: Floats) -> Floats:
         """The long-run average of a reward per state, from each start."""
@@ -71,7 +90,10 @@ class Chain:
         if not self.converges:
             return Mode(1 + 0j, 0.0)
         with one_blas_thread():
-            found = slowest_mode(self.matrix, self.blocks, self.long_run if self.irreducible else None)
+            if self.period > 1:
+                found = cycle_mode(self.matrix, self.blocks, self.phase)
+            else:
+                found = slowest_mode(self.matrix, self.blocks, self.long_run if self.irreducible else None)
         return found._replace(error=min(found.error, max(found.value, 1 - found.value)))
 
     @cached_property
@@ -79,6 +101,8 @@ class Chain:
         """σ₂ ≥ SLEM, with TVₜ(s) ≤ σ₂ᵗ / (2√η(s)). It needs η > 0, and is 1 otherwise."""
         if not (self.irreducible and self.converges):
             return 1.0
+        if self.period > 1:
+            return cycle_bound(self.matrix, self.long_run.log_masses, self.phase)
         return second_singular_value(self.matrix, self.long_run.log_masses)
 
     def tv_curve(self, steps: int, start: Floats | None = None) -> Floats:
@@ -133,7 +157,7 @@ class Chain:
         return int(np.where(label >= 0, masses[label], np.inf).argmin())
 
     def _motion(self, start: Floats | None) -> decay.Motion:
-        return decay.Motion(self.forward, self.limit(start), start)
+        return decay.Motion(self.forward, self.stationary if start is None else self.settled(start), start, self.phase)
 
     def _decay(self, start: Floats | None, until: float) -> decay.Decay:
         key = None if start is None else start.tobytes()
@@ -149,4 +173,4 @@ class Chain:
             return 0.0
         if start is None:
             return 0.5 - 1e-12  # two starts stay disjoint for ever, so one of them is at least 1/2 away
-        return periods.lasting_distance(self.forward, self.cycles, start, self.limit(start))
+        return periods.lasting_distance(self.forward, self.cycles, start - self.settled(start))

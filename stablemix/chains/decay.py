@@ -1,7 +1,7 @@
 """The decay d(t) of the total variation (TV) from the steady state, from one law or from the worst of many starts.
 
-A deviation is a law less the steady law. It evolves by Mᵀ like any law, its TV is half its L1 norm, and that norm
-never rises.
+A deviation is a law less the steady law, or with a clock less the steady cycle's law at the same hour. It evolves by Mᵀ
+like any law, its TV is half its L1 norm, and that norm never rises.
 """
 
 import math
@@ -11,7 +11,7 @@ from typing import NamedTuple, TypeVar
 
 import numpy as np
 
-from stablemix.arrays import Floats, Ints, Sparse
+from stablemix.arrays import Floats, Ints, Sparse, summing
 from stablemix.deadline import check_deadline
 from stablemix.errors import ModelError
 from stablemix.progress import progress_bar
@@ -32,19 +32,31 @@ LONGEST_WALK = 5.0  # for one block
 
 
 class Motion(NamedTuple):
-    """Mᵀ, the steady law, and the law to start from, or None for the worst state."""
+    """Mᵀ, the steady law, the law to start from or None for the worst state, and each state's hour.
+
+    With a start, `steady` is in step with it already.
+    """
 
     forward: Sparse
     steady: Floats
     start: Floats | None
+    phase: Ints
 
     def deviations(self, states: Ints) -> Floats:
         """A column for each of these states, or the one of `start`."""
         if self.start is not None:
             return (self.start - self.steady)[:, None]
-        columns = np.repeat(-self.steady[:, None], len(states), axis=1)
+        columns = np.where(self.phase[:, None] == self.phase[states], -self._within_hour[:, None], 0.0)
         columns[states, np.arange(len(states))] += 1
         return columns
+
+    def centred(self, values: Floats) -> Floats:
+        """Functions of the state, one in each column, less their steady means in each hour."""
+        return values - (summing(self.phase, self.phase.max() + 1) @ (self._within_hour[:, None] * values))[self.phase]
+
+    @property
+    def _within_hour(self) -> Floats:
+        return self.steady * (self.phase.max() + 1)
 
 
 class Decay(NamedTuple):
@@ -169,10 +181,10 @@ def likely_starts(motion: Motion, until: float) -> Ints:
     Mᵗ z is large, for random signs z with mean 0, in the states whose law is still far from steady. The signs of such a
     state's deviation, carried backwards in place of z, then point to a slower one (Hager's norm estimator).
     """
-    forward, steady, _ = motion
+    forward, steady = motion.forward, motion.steady
     backward, most, rng = forward.T.tocsr(), affordable_steps(forward), np.random.default_rng(0)
     signs, t, picks = rng.choice([-1.0, 1.0], (len(steady), BLOCK)), 0, []
-    signs -= steady @ signs
+    signs = motion.centred(signs)
     while t < most and (t < 4 or np.abs(signs).max() > max(until, 0.01) / 8):
         check_deadline()
         steps = int(min(max(1, t // 3), most - t))
@@ -184,7 +196,7 @@ def likely_starts(motion: Motion, until: float) -> Ints:
         return states
     curves, deviations = follow(forward, motion.deviations(states), max(until, 0.25), most)
     signs = np.sign(deviations)
-    scores = np.abs(step(backward, signs - steady @ signs, max(len(curves) - 1, 1))[0])
+    scores = np.abs(step(backward, motion.centred(signs), max(len(curves) - 1, 1))[0])
     slowest = states[np.argsort(-curves.sum(axis=0))]
     return _distinct([*scores.argmax(axis=0), *slowest, *latest_first])[: 2 * BLOCK]
 

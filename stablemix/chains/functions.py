@@ -2,6 +2,7 @@
 
 A chain is a square matrix of transition probabilities whose rows sum to 1: dense, sparse, a DataFrame with the same
 labels on both axes, or an `MDP` with one action. A start is a state, S probabilities, or a mapping or Series of them.
+An `MDP` brings its `period` with it.
 """
 
 import warnings
@@ -12,7 +13,7 @@ import numpy as np
 import scipy.sparse as sp
 
 from stablemix import arrays
-from stablemix.arrays import Floats, Labels, Numbers, Sparse
+from stablemix.arrays import Floats, Ints, Labels, Numbers, Sparse
 from stablemix.chains.chain import Chain
 from stablemix.chains.mixing import AtLeast
 from stablemix.errors import ModelError
@@ -24,6 +25,10 @@ class Model(Protocol):
 
     P: Sparse
     states: Labels
+    period: int | None
+
+    @property
+    def phase(self) -> Ints: ...
 
 
 Matrix: TypeAlias = Numbers | Model
@@ -139,7 +144,12 @@ def _checked(chain: Matrix, start: object = None) -> Chain:
     rows = arrays.normalised_rows(
         matrix, lambda s: f"Row {states[s]!r} of the chain", lambda t: f"next state {states[t]!r}"
     )
-    return Chain(rows, None if start is None else _start_law(start, states))
+    initial = None if start is None else _start_law(start, states)
+    if not isinstance(chain, Model) or chain.period is None:
+        return Chain(rows, initial)
+    if len(chain.phase) < len(states):
+        raise ModelError("This model's clock covers only the states that it can reach. Pass mdp.core.")
+    return Chain(rows, initial, chain.phase)
 
 
 def _labelled_matrix(chain: Matrix) -> tuple[Sparse, Labels]:

@@ -29,16 +29,16 @@ def cycles(graph: Sparse, found: Blocks) -> Cycles:
     return Cycles(int(period.max()), label)
 
 
-def lasting_distance(forward: Sparse, found: Cycles, start: Floats, steady: Floats) -> float:
-    """A lower bound on the total variation from `steady` at every step.
+def lasting_distance(forward: Sparse, found: Cycles, deviation: Floats) -> float:
+    """A lower bound on the total variation that a deviation from the steady state has at every step.
 
     Mass in a cyclic class only moves on to the next. So what the classes lack or have to spare stays for ever, but for
     what the transient states have yet to deliver.
     """
-    recurrent, law = found.label >= 0, start
+    recurrent = found.label >= 0
     for _ in range(DRAINING_STEPS):
-        if law[~recurrent].sum() < 1e-13:
+        if deviation[~recurrent].sum() < 1e-13:
             break
-        law = forward @ law
-    surplus = np.bincount(found.label[recurrent], (law - steady)[recurrent])
+        deviation = forward @ deviation
+    surplus = np.bincount(found.label[recurrent], deviation[recurrent])
     return float(np.maximum(surplus, 0).sum())

@@ -17,6 +17,7 @@ def add_arguments(parser: ArgumentParser) -> None:
     shock.add_argument("--force", metavar="ACTION", help="the action that every unit was made to take, such as off")
     shock.add_argument("--for", dest="duration", type=int, metavar="STEPS", help="how long it was forced")
     shock.add_argument("--start", metavar="STATE", help="where all units are, or with --force where they were before")
+    shock.add_argument("--hour", type=int, help="with --force, on a model with a period: when it began, from 0")
     goal = parser.add_argument_group("the recovery")
     goal.add_argument("--steps", type=int, help="find the cheapest schedule of this length (default: a short one)")
     goal.add_argument("--epsilon", type=float, help="the total variation that counts as recovered (default: 0.01)")
@@ -38,13 +39,15 @@ def add_arguments(parser: ArgumentParser) -> None:
 def run(args: Namespace) -> None:
     if (args.force is None) != (args.duration is None) or (args.force is None and args.start is None):
         raise ModelError("Say what the shock was: --force ACTION --for STEPS, or --start STATE.")
+    if args.hour is not None and args.force is None:
+        raise ModelError("--hour says when a forced action began, so it needs --force.")
     mdp = as_mdp(load_model(args))
     options = options_of(args, mdp) | {"steps": args.steps, "max_recovery_cost": args.max_recovery_cost}
     then = None if args.then is None else _saved_plan(args.then, mdp)
     start: Floats | None = options.pop("start", None)
     if args.force is not None:
         action = typed_label(args.force, mdp.actions, "action")
-        start = after_forcing(mdp, action, args.duration, start=start, policy=then)
+        start = after_forcing(mdp, action, args.duration, start=start, policy=then, hour=args.hour)
     schedule = recover(mdp, start, then=then, **options)
     show(args, schedule.to_dict, schedule.__str__)
     if args.save:

@@ -14,6 +14,7 @@ from stablemix.errors import ModelError
 from stablemix.evaluation import Model
 from stablemix.mdp import MDP, as_mdp
 from stablemix.planning import Limit, optimal_plan
+from stablemix.planning.hourly import HourlyLimit
 from stablemix.planning.options import DEFAULT_DELTA, OPTIONS
 
 
@@ -99,7 +100,7 @@ def _target(texts: list[str], mdp: MDP) -> dict[Hashable, float]:
 
 
 def _limit(rule: str, mdp: MDP) -> Limit:
-    parsed = re.fullmatch(r"(.+)(<=|>=)(.+)", rule)
+    parsed = re.fullmatch(r"(.+)(<=|>=)(.+)", rule.removeprefix("hourly "))
     terms = [re.fullmatch(r"\s*(state|action)\s*=(.+)", term) for term in parsed[1].split("&")] if parsed else [None]
     if parsed is None or not all(terms):
         raise ModelError(f"--limit takes a rule such as 'state=30<=0.01' or 'action=replace>=0.2', not {rule!r}.")
@@ -109,7 +110,7 @@ def _limit(rule: str, mdp: MDP) -> Limit:
             raise ModelError(f"--limit {rule!r} names {kind} twice. For several, write {kind}=a|b.")
         labels = mdp.states if kind == "state" else mdp.actions
         settings[f"{kind}s"] = [typed_label(text.strip(), labels, kind) for text in texts.split("|")]
-    return Limit(name=parsed[1].strip(), **settings)
+    return (HourlyLimit if rule.startswith("hourly ") else Limit)(name=parsed[1].strip(), **settings)
 
 
 def _number(text: str, flag: str) -> float:

@@ -98,7 +98,7 @@ class Posterior:
 
     A row may also have outcomes that were never seen. So in half of the draws every row gets a fraction of one more
     count, either on its own state or on where its action leads in two steps. A prior over all states would be dense,
-    and would make every chain mix fast.
+    and would make every chain mix fast. A clock allows neither, so there it is on an outcome seen at the same hour.
     """
 
     def __init__(self, mdp: MDP, tally: Tally, seed: int | np.random.Generator | None) -> None:
@@ -120,13 +120,21 @@ class Posterior:
             tally.shape,
         )
         noise = group_sums(pairs, self._reward_error * rng.standard_t(self._freedom), r.size).reshape(r.shape)
-        return MDP(P, r + noise, mask=mask, initial=self.mdp.initial)
+        return MDP(P, r + noise, mask=mask, initial=self.mdp.initial, period=self.mdp.period)
 
     def _unseen_outcomes(self) -> Ints:
+        if self.mdp.period:
+            return self._outcomes_of_the_same_hour()
         rng, (first, end) = self._rng, self._onward
         entries = rng.integers(*_entries_of(self.tally, self._pairs, self._pairs + 1))
         further = self.tally.following[rng.integers(first[entries], end[entries])]
         return np.where(rng.random(len(entries)) < 0.5, self.tally.state[entries], further)
+
+    def _outcomes_of_the_same_hour(self) -> Ints:
+        hours = self.mdp.phase[self.tally.state]
+        own, order = self.mdp.phase[self._pairs // self.mdp.n_actions], np.argsort(hours, kind="stable")
+        first, end = np.searchsorted(hours[order], [own, own + 1])
+        return self.tally.following[order[self._rng.integers(first, end)]]
 
 
 def _entries_of(tally: Tally, first_pair: Ints, end_pair: Ints) -> tuple[Ints, Ints]:

@@ -33,6 +33,7 @@ def estimate_mdp(
     n_states: int | None = None,
     n_actions: int | None = None,
     min_count: int = 1,
+    period: int | None = None,
 ) -> Estimate:
     """Estimate a model from observed steps: sequences with an entry for each step, a CSV file or a DataFrame.
 
@@ -52,6 +53,7 @@ def estimate_mdp(
         n_states: The size of the space, in case the highest positions never occur.
         n_actions: Likewise.
         min_count: The tries that a pair needs before a plan may use it.
+        period: As for `MDP`: the steps in a cycle, if the state holds a clock.
 
     Returns:
         An `MDP` that keeps its counts, and gives intervals for any policy.
@@ -69,20 +71,23 @@ def estimate_mdp(
     is_frame = is_pandas(states) and states.ndim == 2 and actions is None
     if is_frame or isinstance(states, str | os.PathLike):
         if any(each is not None for each in (*beside.values(), n_states, n_actions)):
-            raise ModelError("A table holds all its columns and labels. Only units, periods and min_count go with it.")
+            raise ModelError(
+                "A table holds all its columns and labels. Only units, periods, min_count and period go with it."
+            )
         with naming(states):
-            return _estimated(read_log(states, _title(units, "units"), _title(periods, "periods")), min_count)
+            return _estimated(read_log(states, _title(units, "units"), _title(periods, "periods")), min_count, period)
     columns = {"states": states, **beside, "units": units, "periods": periods}
     needed = ("states", "actions", "rewards", "next_states" if periods is None else "periods")
     given = {name: _sequence(column, name) for name, column in columns.items() if column is not None or name in needed}
-    return _estimated(_from_sequences(given, n_states, n_actions), min_count)
+    return _estimated(_from_sequences(given, n_states, n_actions), min_count, period)
 
 
-def _estimated(log: Log, min_count: int) -> Estimate:
+def _estimated(log: Log, min_count: int, period: int | None) -> Estimate:
     shape = len(log.states), len(log.actions)
     check_size(*shape)
     state, action, reward, following = observed_steps(log)
-    return Estimate(Tally.of(shape, state * shape[1] + action, following, reward), log.states, log.actions, min_count)
+    tally = Tally.of(shape, state * shape[1] + action, following, reward)
+    return Estimate(tally, log.states, log.actions, min_count, period=period)
 
 
 def _title(given: object, name: str) -> str | None:

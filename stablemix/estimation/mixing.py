@@ -113,7 +113,7 @@ class MixingOfDraws:
         steps = chain.mixing_time(self._epsilon, self._start)
         if steps * chain.n * chain.matrix.nnz <= QUICK and not isinstance(steps, AtLeast):
             return
-        if not Pattern(chain.matrix).iterative:  # so it can be factorised
+        if chain.period == 1 and not Pattern(chain.matrix).iterative:  # its slow modes are near 1, and can be found
             slem, modes = slow_slem(chain), slow_modes(chain)
             self._slem_by_modes = slem is not None and math.isclose(1 - slem, 1 - chain.mode.value, rel_tol=AGREEMENT)
             by_modes = math.inf if modes is None else modes.mixing_time(self._epsilon, self._start)

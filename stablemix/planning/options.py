@@ -10,13 +10,14 @@ from stablemix.criteria import CRITERIA, DEFAULT_CRITERION, Criterion, Criterion
 from stablemix.evaluation import Law, analysed_law
 from stablemix.mdp import MDP
 from stablemix.parameters import choice, number, whole
+from stablemix.planning.hourly import by_hour
 from stablemix.planning.limit import Limit, checked_limits
 from stablemix.tuning import Tuning
 
 DEFAULT_DELTA = 0.1
 DEFAULT_GAIN_LOSS = 0.02
 RECOVERY_HELP = "the most that a unit may lose after a shock, or inf (default: 5 x budget x mixing time)"
-RULES = "'state=30<=0.01' or 'state=a|b & action=wait>=0.2'"
+RULES = "'state=30<=0.01' or 'state=a|b & action=wait>=0.2', or with a period 'hourly action=on<=0.6'"
 
 
 class Option(NamedTuple):
@@ -50,7 +51,7 @@ def _criterion(_: MDP, name: str, given: str | CriterionFunction) -> str | Crite
 
 
 def _limits(mdp: MDP, _: str, given: Limit | Iterable[Limit]) -> tuple[Limit, ...]:
-    return checked_limits(mdp, given)
+    return tuple(each for limit in checked_limits(mdp, given) for each in by_hour(mdp, limit))
 
 
 def _cost(_: MDP, name: str, given: float) -> float:

@@ -10,6 +10,8 @@ from stablemix.evaluation import Evaluation
 from stablemix.formatting import format_steps, format_table, html_table
 from stablemix.planning.record import PlanRecord
 
+SHOWN_LIMITS = 6
+
 
 def table(
     plan: PlanRecord, results: list[tuple[str, Evaluation]], first_column: str
@@ -92,8 +94,14 @@ def _recovery(plan: PlanRecord) -> str:
 
 
 def _limits(plan: PlanRecord) -> list[str]:
-    limits = zip(plan.request.steady.limits, plan.limit_values, strict=True)
-    return [f"{limit.name}: {value:.6g}, and must be {limit.bounds}." for limit, value in limits]
+    """Of many limits, such as one for each hour, only those that are nearest to their bounds."""
+    limits = list(zip(plan.request.steady.limits, plan.limit_values, strict=True))
+    if len(limits) > SHOWN_LIMITS:
+        limits.sort(key=lambda pair: min(pair[0].at_most - pair[1], pair[1] - pair[0].at_least))
+    lines = [f"{limit.name}: {value:.6g}, and must be {limit.bounds}." for limit, value in limits[:SHOWN_LIMITS]]
+    if len(limits) > SHOWN_LIMITS:
+        lines.append(f"The other {len(limits) - SHOWN_LIMITS} limits have as much room or more; see limit_values.")
+    return lines
 
 
 def _diagnostics(plan: PlanRecord) -> list[str]:
@@ -103,6 +111,8 @@ def _diagnostics(plan: PlanRecord) -> list[str]:
         f"A * marks the policy returned. States: {len(plan.mdp.analysed):,}. Actions: {plan.mdp.n_actions:,}. "
         f"Mixing is from {origin}, to within {goal.epsilon:g}."
     ]
+    if plan.mdp.period:
+        lines.append(f"Distances are to the steady cycle of {plan.mdp.period} steps, at the same hour.")
     met = [name for name, given in (("the limits", steady.limits), ("the target", steady.target is not None)) if given]
     if met and len(plan.stages) > 1:
         lines.append(f"The optimum, from which losses count, is the best policy that meets {' and '.join(met)}.")
@@ -139,6 +149,7 @@ def as_dict(plan: PlanRecord, notes: list[str]) -> dict[str, Any]:
 
     limits = zip(request.steady.limits, plan.limit_values, strict=True)
     return headline(plan) | {
+        "period": plan.mdp.period,
         "status": plan.status,
         "stage": plan.stage,
         "stages": {name: headline(result) for name, result in plan.stages.items()},

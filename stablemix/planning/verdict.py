@@ -42,9 +42,12 @@ def notes(plan: PlanRecord) -> list[str]:
 
 def clock_note(plan: PlanRecord) -> str | None:
     graph = plan.mdp.core.graph
-    if plan.chain.converges or (period := cycles(graph, blocks(graph)).period) == 1:
+    if plan.chain.converges or (period := cycles(graph, blocks(graph)).period) == plan.chain.period:
         return None
-    return f"Every policy has period {period}, as if the state held a clock, so none can mix."
+    return (
+        f"Every policy has period {period}, as if the state held a clock, so none can mix. To measure against the "
+        f"steady cycle, give the model period={period}: mdp.replace(period={period}), or --period {period}."
+    )
 
 
 def _outcome_notes(plan: PlanRecord) -> Iterator[str]:

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from stablemix.arrays import Floats
+from stablemix.arrays import Floats, Ints
 from stablemix.chains.mixing import evolve
 from stablemix.evaluation import Evaluation
 
@@ -21,12 +21,12 @@ MOST_FORECAST_ENTRIES = 2_000_000  # the solver multiplies by the forecasts twic
 
 def target_law(then: Evaluation, start: Floats, steps: int) -> Floats:
     """The law that a fleet must be near when it is handed over, `steps` steps after it was in `start`."""
-    return then.chain.limit(start)
+    return then.chain.settled(start, steps)
 
 
 def steady_laws(then: Evaluation, start: Floats) -> Floats:
     """The laws that a settled fleet passes through, one a row. Limits after the hand-over are proven against them."""
-    return then.chain.limit(start)[None]
+    return np.array([then.chain.settled(start, step) for step in range(then.chain.period)])
 
 
 def steady_peak(then: Evaluation, start: Floats, table: Floats) -> float:
@@ -68,9 +68,10 @@ def forecasts(then: Evaluation, start: Floats, steps: int, table: Floats, bound:
 
         μ·Mʲf = η·Mʲf + (μ − η)·Mʲf ≤ steady peak + TV(μ, η) · span(Mʲf).
 
-    M averages, so the span never grows. Once the right side is within the bound, it is so for every later j, and only
-    the earlier Mʲf are conditions. Under a periodic chain the span may stay large, but then the Mʲf repeat. If neither
-    happens within the work allowed, the radius is cut to what makes the right side hold.
+    With a clock, μ and η have the same mass in each hour, so the span is the largest within an hour. M averages, so
+    the span never grows. Once the right side is within the bound, it is so for every later j, and only the earlier Mʲf
+    are conditions. Under a periodic chain the span may stay large, but then the Mʲf repeat. If neither happens within
+    the work allowed, the radius is cut to what makes the right side hold.
     """
     means, target = by_state(then, table), target_law(then, start, steps)
     size = np.ptp(means)
@@ -78,7 +79,7 @@ def forecasts(then: Evaluation, start: Floats, steps: int, table: Floats, bound:
     rows: list[Floats] = []
     radius = epsilon
     for ahead, forecast in enumerate(_until_repeated(evolve(then.chain.matrix, means), np.abs(means).max())):
-        span = np.ptp(forecast)
+        span = _span(forecast, then.chain.phase)
         if epsilon * span <= room:
             break
         if ahead == MOST_STEPS_AHEAD or len(rows) * len(forecast) >= MOST_FORECAST_ENTRIES:
@@ -87,6 +88,13 @@ def forecasts(then: Evaluation, start: Floats, steps: int, table: Floats, bound:
         if highest_nearby(forecast, target, epsilon) > bound:
             rows.append(forecast)
     return Forecasts(np.reshape(rows, (len(rows), len(target))), radius)
+
+
+def _span(values: Floats, phase: Ints) -> float:
+    """The largest difference between the values of two states at the same hour."""
+    lowest = np.full(phase.max() + 1, np.inf)
+    np.minimum.at(lowest, phase, values)
+    return float((values - lowest[phase]).max())
 
 
 def _until_repeated(vectors: Iterable[Floats], size: float) -> Iterator[Floats]:

@@ -41,8 +41,8 @@ def ways_on(problem: Problem, steps: int | None, deadline: Deadline) -> Iterator
     if unlimited is None:
         yield (
             f"Even without limits, no schedule of up to {most_steps(problem):,} steps brings the fleet within "
-            f"epsilon = {problem.epsilon:g} of its steady state. A fleet stays in step for ever if the state holds a "
-            "clock, or if no action can change its rhythm."
+            f"epsilon = {problem.epsilon:g} of its steady state. A fleet stays in step for ever if no action can "
+            "change its rhythm. If the state holds a clock, give the model its period=."
         )
         return
     if steps is None:

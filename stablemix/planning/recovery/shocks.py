@@ -5,7 +5,8 @@ from collections.abc import Hashable
 import numpy as np
 
 from stablemix.arrays import Floats
-from stablemix.evaluation import Law, Model, analysed_law
+from stablemix.errors import ModelError
+from stablemix.evaluation import Evaluation, Law, Model, analysed_law
 from stablemix.mdp import as_mdp
 from stablemix.parameters import whole
 from stablemix.planning.recovery.problem import usual_policy
@@ -13,7 +14,9 @@ from stablemix.planning.recovery.problem import usual_policy
 LONGEST_SHOCK = 1_000_000  # steps, which are taken one by one
 
 
-def after_forcing(model: Model, action: Hashable, steps: int, *, start: Law = None, policy: object = None) -> Floats:
+def after_forcing(
+    model: Model, action: Hashable, steps: int, *, start: Law = None, policy: object = None, hour: int | None = None
+) -> Floats:
     """The fleet's law after every unit is made to take one action for some steps, such as "off" in a blackout.
 
     Args:
@@ -22,6 +25,7 @@ def after_forcing(model: Model, action: Hashable, steps: int, *, start: Law = No
         steps: How long the shock lasts.
         start: The fleet before the shock, as a state's label or a law. By default, the steady state of `policy`.
         policy: The fleet's usual policy: a plan, an agent or a table. By default it is the gain-optimal one.
+        hour: On a model with a `period`, in place of `start`: the shock hits the settled fleet at this `mdp.phase`.
 
     Returns:
         The share of the fleet in each state, to pass as any `start`.
@@ -39,10 +43,26 @@ def after_forcing(model: Model, action: Hashable, steps: int, *, start: Law = No
     mdp = as_mdp(model)
     column, steps = mdp.action_index(action), whole("steps", steps, 0, LONGEST_SHOCK)
     usual = usual_policy(mdp, policy)
-    law = usual.stationary.copy() if start is None else mdp.law(start)
+    law = _before_the_shock(usual, start, hour)
     analysed_law(mdp, law)  # refuses a state that the task never reaches
     forced = np.where(mdp.mask[:, [column]], np.eye(mdp.n_actions)[column], usual.policy)
     forward = mdp.chain(forced).T.tocsr()
     for _ in range(steps):
         law = forward @ law
     return law
+
+
+def _before_the_shock(usual: Evaluation, start: Law, hour: int | None) -> Floats:
+    mdp = usual.mdp
+    if hour is None and start is not None:
+        return mdp.law(start)
+    if hour is None and usual.chain.period > 1:
+        raise ModelError("The model has a clock, so say when the shock begins: pass hour=, or a start.")
+    if hour is None:
+        return usual.stationary.copy()
+    if mdp.period is None or start is not None:
+        raise ModelError("hour is for a model with a period, and takes the place of start.")
+    now = mdp.analysed[mdp.phase == whole("hour", hour, 0, mdp.period - 1)]
+    law = np.zeros(mdp.n_states)
+    law[now] = usual.stationary[now]
+    return law / law.sum()
