@@ -11,7 +11,7 @@ import stablemix
 
 env = gymnasium.make("stablemix/Thermostat-v0")
 blackout = (19, "off")  # every fridge is as warm as can be
-agent = stablemix.FastMixingAgent(env, max_gain_loss=0.02, criterion="mixing_time")
+agent = stablemix.FastMixingAgent(env, max_gain_loss=0.02)
 print(agent.plan)
 
 ax = agent.plan.plot_response(blackout, lambda state, action: action == "on", label="share of compressors running")

@@ -22,7 +22,8 @@ from stablemix.baselines.running import CACHE
 from stablemix.envs import FAMILIES
 
 HERE = Path(__file__).resolve().parent
-FULL = {"families": [family.id for family in FAMILIES], "timesteps": 100_000, "seeds": 5, "deltas": (0.05, 0.1, 0.2)}
+WITHOUT_CLOCKS = [family.id for family in FAMILIES if family.build().period is None]
+FULL = {"families": WITHOUT_CLOCKS, "timesteps": 100_000, "seeds": 5, "deltas": (0.05, 0.1, 0.2)}
 QUICK = {"families": ["stablemix/RiverSwim-v0"], "timesteps": 2000, "seeds": 2, "deltas": (0.1,)}
 
 
@@ -32,8 +33,11 @@ def methods(deltas: tuple[float, ...]) -> list[Any]:
         for form in study_findings.FORMS
         for delta in deltas
     }
-    by_time = {study_findings.BY_TIME: Method("fast-mixing", criterion="mixing_time")}
-    return [*DEFAULT_PLANNERS, by_time, posters, *DEFAULT_LEARNERS, "learning"]
+    by_criterion = {
+        study_findings.BY_SLEM: Method("fast-mixing", criterion="slem"),
+        study_findings.BY_TIME: Method("fast-mixing", criterion="mixing_time"),
+    }
+    return [*DEFAULT_PLANNERS, by_criterion, posters, *DEFAULT_LEARNERS, "learning"]
 
 
 def run_family(family: str, size: dict[str, Any], args: Namespace) -> Comparison:

@@ -17,12 +17,14 @@ Results = dict[str, Comparison]
 
 FORMS = ("state", "lifted")
 CRITERIA = ("slem", "mixing_time")
+DEFAULT = "fast-mixing"
+BY_SLEM = "fast-mixing by SLEM"
 BY_TIME = "fast-mixing by time"
 TIE = 0.01  # gaps and mixing times within this share of each other count as equal
 LITTLE = 0.1  # an improvement below this share is next to nothing
 STUCK = 0.9  # a learner is stuck below this share of the way from the uniform policy's gain to the optimum
 FAR = 0.5  # between a measured rate and the SLEM
-DECAY_GROUPS = ("optimal", "surrogate", "softmax", "fast-mixing", BY_TIME, "Stable-Baselines3")
+DECAY_GROUPS = ("optimal", "surrogate", "softmax", DEFAULT, BY_SLEM, "Stable-Baselines3")
 
 
 def poster_label(form: str, delta: float) -> str:
@@ -45,7 +47,7 @@ def loss(result: Comparison, row: Row) -> float:
 
 def speedup(row: Row, other: Row, criterion: str) -> float:
     """How many times as fast as the other a policy mixes: the ratio of the gaps, or of the mixing times."""
-    ours, theirs = (1 - each["slem"] if criterion == "slem" else 1 / each["mixing_time"] for each in (row, other))
+    ours, theirs = (1 - each["slem"] if criterion == "slem" else 1 / each[criterion] for each in (row, other))
     return ours / theirs if theirs else math.inf if ours else 1.0
 
 
@@ -131,12 +133,12 @@ def _claims(result: Comparison, form: str, delta: float) -> dict[str, Any]:
 
 
 def planners(results: Results) -> dict[str, Any]:
-    shown = ("optimal", "surrogate", "stable-lp", "fast-mixing", BY_TIME)
+    shown = ("optimal", "surrogate", "stable-lp", DEFAULT, BY_SLEM, BY_TIME)
     by_family = [[name, *(mixing(row_of(result, method)) for method in shown)] for name, result in results.items()]
     overall = [
         [
             method,
-            *(typical(against_optimum(results, method, criterion)) for criterion in CRITERIA),
+            *(typical(against_optimum(results, method, criterion)) for criterion in (*CRITERIA, "mean_mixing_time")),
             sum(verdict(ratio) == "slower" for ratio in against_optimum(results, method, "mixing_time")),
             f"{mean(loss(result, row_of(result, method)) for result in results.values()):.1%}",
             f"{median(row_of(result, method)['seconds'] for result in results.values()):.2f}",
@@ -147,6 +149,7 @@ def planners(results: Results) -> dict[str, Any]:
         "method",
         "gap against π\\*",
         "speed against π\\*",
+        "by the mean mixing time",
         "families slower than π\\*",
         "mean gain lost",
         "median seconds",
@@ -155,7 +158,7 @@ def planners(results: Results) -> dict[str, Any]:
         "by_family": table(["family", *shown], by_family),
         "overall": table(header, overall),
         "gap": {method: typical(against_optimum(results, method, "slem")) for method in shown},
-        "speed": typical(against_optimum(results, BY_TIME, "mixing_time")),
+        "speed": {method: typical(against_optimum(results, method, "mixing_time")) for method in shown},
         "never": [name for name, result in results.items() if row_of(result, "optimal")["slem"] == 1],
     }
 
@@ -198,7 +201,7 @@ def learners(results: Results) -> dict[str, Any]:
     return {
         "table": table(header, lines),
         "best": table(
-            ["family", "π\\*", BY_TIME, "fastest of SB3", "which", "learning: median", "learning: within the budget"],
+            ["family", "π\\*", DEFAULT, "fastest of SB3", "which", "learning: median", "learning: within the budget"],
             ([name, *_fastest(result)] for name, result in results.items()),
         ),
         "policies": len(sb3),
@@ -223,7 +226,7 @@ def _learner_line(name: str, runs: list[tuple[Comparison, Row]]) -> list[Any]:
     seeds = dict.fromkeys(row["seed"] for _, row in runs)
     share, margin = mean_interval([mean(progress(*run) for run in runs if run[1]["seed"] == seed) for seed in seeds])
     fitting = [
-        speedup(row, row_of(result, BY_TIME), "mixing_time") for result, row in runs if within_budget(result, row)
+        speedup(row, row_of(result, DEFAULT), "mixing_time") for result, row in runs if within_budget(result, row)
     ]
     return [
         name,
@@ -242,7 +245,7 @@ def _fastest(result: Comparison) -> list[str]:
     own = next(summary for summary in result.summary if summary["method"] == "learning")
     kept = sum(within_budget(result, row) for row in result.rows if row["method"] == "learning")
     return [
-        *(format_steps(row_of(result, method)["mixing_time"]) for method in ("optimal", BY_TIME)),
+        *(format_steps(row_of(result, method)["mixing_time"]) for method in ("optimal", DEFAULT)),
         *([format_steps(best["mixing_time"]), name_of(best)] if best else ["-", "none within the budget"]),
         format_steps(own["mixing_time"]),
         f"{kept} of {own['runs']}",
@@ -277,7 +280,7 @@ def _far_from_slem(row: Row) -> bool:
 def little_to_gain(results: Results) -> dict[str, list[str]]:
     """For each criterion, the families where the whole budget buys next to nothing."""
     found = {}
-    for criterion, method in zip(CRITERIA, ("fast-mixing", BY_TIME), strict=True):
+    for criterion, method in zip(CRITERIA, (BY_SLEM, BY_TIME), strict=True):
         ratios = zip(results, against_optimum(results, method, criterion), strict=True)
         found[criterion] = [f"{name} ({ratio:.2f}×)" for name, ratio in ratios if ratio < 1 + LITTLE]
     return found

@@ -4,7 +4,7 @@ import math
 from pathlib import Path
 from typing import Any
 
-from study_findings import BY_TIME, DECAY_GROUPS, Results, decaying, is_sb3, loss, row_of
+from study_findings import DECAY_GROUPS, DEFAULT, Results, decaying, is_sb3, loss, row_of
 
 from stablemix import Comparison
 from stablemix.baselines.summary import Row
@@ -20,7 +20,7 @@ def steps(row: Row) -> float:
 
 def draw_planners(results: Results) -> Any:
     ax = get_axes(size=(7.5, 4.2))
-    methods = ("optimal", "surrogate", "softmax", "stable-lp", BY_TIME)
+    methods = ("optimal", "surrogate", "softmax", "stable-lp", DEFAULT)
     for place, (method, marker) in enumerate(zip(methods, MARKERS, strict=False)):
         times = [steps(row_of(result, method)) for result in results.values()]
         ax.plot(times, [row + 0.13 * (place - 2) for row in range(len(results))], marker, label=method)

@@ -108,3 +108,25 @@ def sparse_mdp(n_states, n_actions, seed):
 
 def occupancy_of(mdp, policy):
     return limit_matrix(chain_of(mdp, policy))[0][:, None] * policy
+
+
+def plain_distances(chain, until=1e-9, start=None):
+    """The total variation from the worst start, or the given one, at every step until it is negligible."""
+    target, laws, found = limit_matrix(chain)[0], np.eye(len(chain)) if start is None else np.atleast_2d(start), [1]
+    while found[-1] > until:
+        found.append(np.abs(laws - target).sum(axis=1).max() / 2)
+        laws = laws @ chain
+    return np.array(found[1:])
+
+
+def with_action(mdp, law, reward):
+    """The model with one more action, which leads from every state to this law."""
+    P = np.concatenate([kernel(mdp), np.tile(law, (mdp.n_states, 1, 1))], axis=1)
+    r = np.column_stack([np.where(mdp.mask, mdp.r, -np.inf), np.full(mdp.n_states, reward)])
+    return MDP(P, r, states=mdp.states, actions=[*mdp.actions, "extra"], layout="sas")
+
+
+def priced(mdp, price):
+    """The model with its unavailable actions made available: they stay put, at a price."""
+    P = np.where(mdp.mask[:, :, None], kernel(mdp), np.eye(mdp.n_states)[:, None])
+    return MDP(P, np.where(mdp.mask, mdp.r, -price), states=mdp.states, actions=mdp.actions, layout="sas")

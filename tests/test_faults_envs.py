@@ -267,7 +267,7 @@ def test_printouts_are_ascii():
 
 def output_with_two_threads(program, **variables):
     """Thread pools belong to the process, so each of these tests has its own."""
-    environment = os.environ | {"OMP_NUM_THREADS": "2", "OPENBLAS_NUM_THREADS": "2"} | variables
+    environment = os.environ | {f"{library}_NUM_THREADS": "2" for library in ("OMP", "OPENBLAS", "MKL")} | variables
     return subprocess.check_output([sys.executable, "-c", program], env=environment, text=True).split()
 
 

@@ -265,7 +265,13 @@ def test_intervals_of_a_large_slow_chain_need_few_exact_searches(monkeypatch, mo
     from stablemix.chains import Chain
 
     searched, slowest = set(), Chain.slowest
-    monkeypatch.setattr(Chain, "slowest", lambda chain, *args: searched.add(chain) or slowest(chain, *args))
+
+    def noting_searches(chain, epsilon, start=None, *more):
+        if start is None:
+            searched.add(chain)
+        return slowest(chain, epsilon, start, *more)
+
+    monkeypatch.setattr(Chain, "slowest", noting_searches)
     estimate = walks(320, moves, wrap)
     intervals = estimate.intervals(np.zeros(320), level=0.8, tuned=False)
     assert len(searched) <= 1

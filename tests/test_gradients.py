@@ -12,7 +12,7 @@ from stablemix.criteria.distances import Watch
 from stablemix.criteria.schatten import Softness
 from stablemix.optimize.constraints import Ball, Linear
 from stablemix.optimize.coordinates import Coordinates, TargetCoordinates
-from stablemix.optimize.descent import Inequality, Trial
+from stablemix.optimize.descent import Inequality, Place, Trial
 from stablemix.optimize.recovery import RecoveryLimit
 from stablemix.optimize.space import Point, Space, smooth
 from stablemix.planning.surrogate.descent import soft_objective
@@ -74,7 +74,10 @@ def path(request, monkeypatch):
 
 def check(function, space, coordinates, policy, step=3e-3):
     theta = coordinates.of(policy)
-    at = partial(Trial, space, coordinates, [function], near=None)
+
+    def at(theta):
+        return Trial(Place.at(space, coordinates, theta, None), [function])
+
     gradient = at(theta).gradient
     assert np.linalg.norm(gradient) > 1e-4
     for seed in range(3):

@@ -67,7 +67,10 @@ def test_the_response_plot_shows_the_exact_mean(agent):
 
 def test_the_other_plots_show_the_plan(agent):
     plan = agent.plan
-    assert np.asarray(plan.plot_policy().images[0].get_array()) == pytest.approx(plan.policy.T)
+    grid = plan.plot_policy().images[0].get_array()
+    assert grid.shape == (2, 8) and grid[1, 5] == plan.policy[plan.mdp.state_index((5, "on")), 1]
+    flat = FastMixingAgent(families.queue(5)).plan
+    assert np.asarray(flat.plot_policy().images[0].get_array()) == pytest.approx(flat.policy.T)
     assert np.sort(np.hypot(*plan.plot_spectrum().lines[3].get_data()))[-2] == pytest.approx(plan.slem, abs=1e-6)
     curve = frontier(plan.mdp, [0.01, 0.05])
     lines = curve.plot().lines

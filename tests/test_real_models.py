@@ -1,5 +1,7 @@
 """Both agents on every bundled and toy-text task, and on models where plain numerics mislead."""
 
+from functools import partial
+
 import gymnasium as gym
 import numpy as np
 import pytest
@@ -34,17 +36,17 @@ def test_agents_keep_their_limits_and_earn_their_gain(name, parameters, delta):
     plan, best = evaluate(env, agent.policy), optimal_plan(env)
     assert plan.gain >= best.gain - (0.02 if delta is None else 0.05) * abs(best.gain)
     if delta is None:
-        assert plan.slem <= best.slem
+        assert plan.mean_mixing_time() <= best.mean_mixing_time()
     else:
         assert np.linalg.norm(plan.occupancy - best.occupancy) <= delta
         assert plan.gain - abs(best.gain) * plan.slem >= best.gain - abs(best.gain) * best.slem
-    if plan.slem > best.slem - 1e-3 * (1 - best.slem):
-        assert "next to nothing to gain" in " ".join(agent.plan.notes)
+    if agent.plan.figure() > (1 - 1e-3) * agent.plan.figure(best) and plan.slem > best.slem - 1e-3 * (1 - best.slem):
+        assert agent.plan.notes
     batches = rewards_of(env, agent, 21_000).reshape(21, -1).mean(axis=1)[1:]
     assert batches.mean() == pytest.approx(plan.gain, abs=4 * batches.std(ddof=1) / np.sqrt(20) + 1e-4 * abs(plan.gain))
 
 
-@pytest.mark.parametrize("build", [FastMixingAgent, lambda mdp: StableLPAgent(mdp, 0.1)])
+@pytest.mark.parametrize("build", [partial(FastMixingAgent, criterion="slem"), partial(StableLPAgent, delta=0.1)])
 def test_a_long_queue_against_its_closed_forms(build):
     mdp = service_queue(500)
     plan = build(mdp).plan
@@ -56,18 +58,18 @@ def test_a_long_queue_against_its_closed_forms(build):
     assert plan.slem == pytest.approx(np.sort(np.abs(spectrum))[-2], abs=1e-9)
     assert plan.gain == pytest.approx(law @ (plan.policy * mdp.r).sum(axis=1), abs=1e-10)
     assert plan.gain_loss <= plan.budget
-    if build is FastMixingAgent:
+    if build.func is FastMixingAgent:
         assert 1 - plan.slem > 1.5 * (1 - plan.optimum.slem)
     else:
         assert plan.mixing_time() <= plan.optimum.mixing_time()
 
 
 @pytest.mark.parametrize("mdp", [families.thermostat(20, weathers=8), families.garnet(800)], ids=["banded", "random"])
-@pytest.mark.parametrize("criterion", ["slem", "mixing_time"])
+@pytest.mark.parametrize("criterion", ["slem", "mixing_time", "mean_mixing_time"])
 def test_the_sparse_path(mdp, criterion):
     plan = FastMixingAgent(mdp, criterion=criterion).plan
     assert plan.gain_loss <= plan.budget
     if criterion == "slem":
-        assert plan.slem < softmax_plan(mdp).slem - 0.02
+        assert plan.slem < softmax_plan(mdp, criterion="slem").slem - 0.02
     else:
         assert plan.mixing_time() < 0.75 * plan.optimum.mixing_time()

@@ -13,9 +13,9 @@ def solved_by_both(f, df, c, dc, start):
     def at(theta):
         return SimpleNamespace(theta=theta, value=f(theta), gradient=df(theta), excess=c(theta), jacobian=dc(theta))
 
-    sqp = SQP(start)
-    sqp.run(at, 500)
-    ours = sqp.restored(at, np.zeros(len(c(start))))
+    sqp = SQP(np.ones(len(start)))
+    *_, last = sqp.steps(at, at(start), 500)
+    ours = sqp.restored(at, last, np.zeros(len(c(start))))
     constraints = {"type": "ineq", "fun": lambda x: -c(x), "jac": lambda x: -dc(x)}
     theirs = optimize.minimize(f, start, jac=df, constraints=constraints, method="SLSQP", tol=1e-12)
     assert (ours.excess <= 0).all()

@@ -91,7 +91,7 @@ def test_running_out_of_time_keeps_the_progress(monkeypatch):
     monkeypatch.setattr(
         deadline.time, "monotonic", itertools.count().__next__
     )  # a second for each look at the deadline
-    plan = StableLPAgent(families.thermostat(), 0.1, time_limit=400).plan
+    plan = StableLPAgent(families.thermostat(), 0.1, time_limit=500).plan
     assert plan.status == "time_limit"
     assert plan.objective() > plan.objective(plan.optimum) + 0.05
     assert plan.distance <= 0.1

@@ -22,13 +22,29 @@ class StableLPAgent(Agent):
         delta: The radius of the ball ‖x − x*‖₂ ≤ δ.
         weight: By default |g*|, with `max_gain_loss` 0.05. Given a weight, there is no default cap.
         max_gain_loss: The most gain to give up, as a share of |g*|.
+        max_recovery_cost: As for `FastMixingAgent`. Given a weight, there is no default limit.
         form: "state", or "lifted" for the poster's program over state-action pairs.
         norm: "spectral", or its upper bound "frobenius".
         refine: If false, return π† itself, better or worse than π*.
         criterion: "slem", or "bound" to refine gain − weight · σ₂.
         solver: "CLARABEL", "SCS" or "ECOS", to solve the surrogate with cvxpy on a small model.
+        end_reward: Added to the reward of each step that ends an episode, for a task such as CliffWalking.
+        effort: Multiplies the starts and the length of each descent.
         time_limit: Seconds after which the best policy so far is returned.
         seed: Varies the optimiser's starts, and seeds `predict`. Plans are repeatable without one.
+
+    Raises:
+        ModelError: An option is not valid, or no single steady state makes sense in the model.
+        PlanningError: `solver` cannot solve a program of this kind or size.
+
+    Examples:
+        >>> import gymnasium
+        >>> plan = StableLPAgent(gymnasium.make("stablemix/MachineReplacement-v0"), delta=0.1).plan
+        >>> list(plan.stages), plan.slem < plan.optimum.slem
+        (['optimal', 'surrogate', 'refined'], True)
+
+    References:
+        Corso, Mussi and Metelli, Trading-off Reward Maximization and Stability in Sequential Decision Making (2025).
     """
 
     def __init__(
@@ -70,21 +86,36 @@ class StableLPAgent(Agent):
 class FastMixingAgent(Agent):
     """Mixes as fast as a reward budget allows, or earns the most at a given speed of mixing.
 
-    A request that cannot be met raises `PlanningError`, whose `best` is the nearest plan.
+    The plan is never slower than π* or a simple rule within the same limits.
 
     Args:
         model: An `MDP`, or an environment with a known model.
-        max_gain_loss: The budget as a share of |g*|. It is 0.02 if none of the next four is given.
+        max_gain_loss: The budget as a share of |g*|. It is 0.02 if no other budget, speed or target is given.
         min_gain: The budget as a least gain.
+        max_recovery_cost: The most that a unit may lose against π* after a shock, beyond the steady loss, in the
+            reward's units. By default 5 × the budget × the plan's mixing time. `math.inf` lifts it.
         max_slem: Earn the most with the SLEM (or the bound, if that is the criterion) at most this.
         max_mixing_time: Earn the most while mixing within this many steps.
         target: The stationary law to hold, as S probabilities or {state: probability}.
         limits: `Limit`s on long-run averages.
-        criterion: "slem", "mixing_time" or "bound".
-        start: For "mixing_time", the shock to recover from: a state or a law. By default, the worst state.
-        epsilon: For "mixing_time", the total variation that counts as recovered.
+        criterion: "mean_mixing_time", "mixing_time", "slem" or "bound". Or a function of the dense chain and its
+            stationary law that returns (value, d_chain, d_law), where lower is better.
+        start: For the two times, the shock to recover from: a state or a law. By default, the worst state.
+        epsilon: The total variation that counts as recovered, in a mixing time.
+        end_reward: Added to the reward of each step that ends an episode, for a task such as CliffWalking.
+        effort: Multiplies the starts and the length of each descent.
         time_limit: Seconds after which the best policy so far is returned.
         seed: Varies the optimiser's starts, and seeds `predict`. Plans are repeatable without one.
+
+    Raises:
+        ModelError: An option is not valid, or no single steady state makes sense in the model.
+        PlanningError: The request cannot be met. Its `best` is the nearest plan.
+
+    Examples:
+        >>> import gymnasium
+        >>> plan = FastMixingAgent(gymnasium.make("stablemix/Thermostat-v0"), max_gain_loss=0.02).plan
+        >>> plan.optimum.mixing_time(), plan.mixing_time() < 25, plan.gain_loss <= plan.budget
+        (123, True, True)
     """
 
     def __init__(

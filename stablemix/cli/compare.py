@@ -1,12 +1,8 @@
 """Set the planners beside Stable-Baselines3's learners."""
 
-import re
 import warnings
 from argparse import ArgumentParser, Namespace
-from collections.abc import Callable
 from contextlib import nullcontext
-from pathlib import Path
-from tempfile import TemporaryDirectory
 
 from stablemix.baselines import Method, compare
 from stablemix.baselines.engines import connect
@@ -16,7 +12,6 @@ from stablemix.cli.models import add_model_arguments, load_model, typed_setting
 from stablemix.cli.output import add_plot_argument, draw, show
 from stablemix.cli.requests import add_options, options_taken_by
 from stablemix.errors import ModelError, PlanningError
-from stablemix.files import FilePath
 from stablemix.planning import Plan
 
 SHARED = options_taken_by(compare)
@@ -55,24 +50,12 @@ def run(args: Namespace) -> None:
     result.name = result.name or args.model
     show(args, result.to_dict, result.__str__)
     if args.csv:
-        _write(result.to_csv, args.csv)
+        result.to_csv(args.csv)
     if args.html:
-        _write(result.to_html, args.html)
+        result.to_html(args.html)
     draw(args, result.plot)
     if result.failures:
         raise PlanningError(f"Some jobs failed. The first: {result.failures[0]}")
-
-
-def _write(write: Callable[[FilePath], None], path: str) -> None:
-    """A name such as /dev/stdout may lead to the file that the shell is appending to, which must not be replaced."""
-    descriptor = re.fullmatch(r"/dev/(stdout|stderr)|/(?:dev|proc/self)/fd/(\d+)", path)
-    if descriptor is None:
-        write(path)
-        return
-    number = {"stdout": 1, "stderr": 2}.get(descriptor[1]) or int(descriptor[2])
-    with TemporaryDirectory() as folder, open(number, "wb", closefd=False) as stream:
-        write(Path(folder, "output"))
-        stream.write(Path(folder, "output").read_bytes())
 
 
 def _methods(args: Namespace) -> list[object]:

@@ -28,9 +28,9 @@ class Bound(Criterion):
     def stages(self, progress: Callable[[], Progress]) -> Iterator[Stage]:
         tuning, softness = progress().tuning, Softness(0)
         exact = progress().chain.layout.n <= schatten.DENSE_UP_TO
-        for p in tuning.bound_orders if exact else tuning.large_bound_orders:
+        for p, evaluations in tuning.exact_bound if exact else tuning.probed_bound:
             softness = sharpened(softness, 0 if exact or p <= 32 else progress().evaluate().bound, p)
-            yield Stage(partial(soft_bound, softness=softness), 80 if exact else 40, 0.2)
+            yield Stage(partial(soft_bound, softness=softness), evaluations, 0.2)
 
 
 def soft_bound(chain: Iterate, softness: Softness) -> Differentiable:

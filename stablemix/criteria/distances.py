@@ -43,6 +43,16 @@ def point_masses(states: Ints, n: int) -> Floats:
     return laws
 
 
+def deviations(chain: Iterate, laws: Floats) -> Floats:
+    """Each law less the steady law, or under a clock less the steady cycle at the same hour."""
+    return laws - chain.law[:, None] * chain.layout.by_phase(laws)
+
+
+def _centred(chain: Iterate, functions: Reals) -> Floats:
+    """Each function of the state less its steady mean, hour by hour."""
+    return functions - chain.layout.by_phase(chain.law[:, None] * functions)
+
+
 def _frames(walk: powers.Walk, vectors: Floats, count: int) -> Reals:
     """The vectors, and where each of `count` strides takes them."""
     frames = np.empty((count + 1, *vectors.shape), dtype=np.float32)
@@ -73,7 +83,7 @@ def soft_distances(chain: Iterate, watch: Watch, sharpness: float) -> SoftDistan
     """d at the watch's times, from its starts."""
     count, law = len(watch.distances) - 1, chain.law
     walk = powers.walk(chain.layout, chain.entries, watch.stride, count)
-    frames = _frames(walk, watch.starts - law[:, None], count)
+    frames = _frames(walk, deviations(chain, watch.starts), count)
     softness = 2.4 / sharpness * np.minimum(watch.distances, 0.25)  # rounds |x| off as much as the p-norm does max
     sizes = np.square(frames)
     sizes += ((softness[:, None] * law) ** 2 + 1e-30).astype(np.float32)[:, :, None]
@@ -86,7 +96,9 @@ def soft_distances(chain: Iterate, watch: Watch, sharpness: float) -> SoftDistan
         np.divide(factors[:, None, :], sizes, out=sizes)
         through_softness = softness**2 @ (sizes @ np.ones(sizes.shape[2], dtype=np.float32)) * law
         to_starts = _back_through(walk, np.multiply(frames, sizes, out=sizes))
-        return Gradient(walk.gradient(), through_softness - to_starts.sum(axis=1))
+        return Gradient(
+            walk.gradient(), through_softness - (to_starts * chain.layout.by_phase(watch.starts)).sum(axis=1)
+        )
 
     return distances, gradient
 
@@ -102,14 +114,14 @@ def probed_norms(chain: Iterate, watch: Watch, probes: Reals) -> SoftDistances:
     """The soft maximum over s of ‖(Mᵗ − 1ηᵀ)(s, ·) Z‖, which estimates a weighted L2 norm of s's deviation."""
     count = len(watch.distances) - 1
     walk = powers.walk(chain.layout, chain.entries, watch.stride, count, of_laws=False)
-    frames = _frames(walk, probes - chain.law @ probes, count)
+    frames = _frames(walk, _centred(chain, probes), count)
     by_start = np.sqrt(np.einsum("tsk,tsk->ts", frames, frames) + 1e-30)
     norms, shares = _soft_maximum(by_start, PROBED_SHARPNESS)
 
     def gradient(to_norms: Floats) -> Gradient:
         factors = (to_norms[:, None] * shares / by_start).astype(np.float32)
         to_probes = _back_through(walk, frames * factors[:, :, None])
-        return Gradient(walk.gradient(), -(probes @ to_probes.sum(axis=0)).astype(float))
+        return Gradient(walk.gradient(), -(probes * chain.layout.by_phase(to_probes)).sum(axis=1, dtype=float))
 
     return norms.astype(float), gradient
 
@@ -148,15 +160,14 @@ def curves(chain: Iterate, starts: Floats, stride: int, count: int) -> Floats:
 
     def of_block(block: Floats) -> Iterator[Reals]:
         walk = powers.walk(chain.layout, chain.entries, stride, count)
-        deviations = (block - chain.law[:, None]).astype(np.float32)
-        halves = np.full(len(block), 0.5, dtype=np.float32)
-        yield halves @ np.abs(deviations)
+        latest, halves = deviations(chain, block).astype(np.float32), np.full(len(block), 0.5, dtype=np.float32)
+        yield halves @ np.abs(latest)
         for _ in range(count):
-            deviations = walk.advance(deviations)
+            latest = walk.advance(latest)
             walk.forget()
-            yield halves @ np.abs(deviations)
+            yield halves @ np.abs(latest)
 
-    width = starts.shape[1] if powers.is_dense(chain.layout) else 16
+    width = starts.shape[1] if powers.is_dense(chain.layout) else WIDEST
     blocks = np.split(starts, range(width, starts.shape[1], width), axis=1)
     return np.hstack([list(of_block(block)) for block in blocks]).astype(float)
 
@@ -167,7 +178,7 @@ def suspects(chain: Iterate, stride: int, count: int, most: int, seed: int) -> I
     if n <= most:
         return np.arange(n)
     walk, signs = powers.walk(chain.layout, chain.entries, stride, count, False), powers.probes(n, 8, seed)
-    expected, rankings = (signs - chain.law @ signs).astype(np.float32), []
+    expected, rankings = _centred(chain, signs).astype(np.float32), []
     for _ in range(count):
         expected = walk.advance(expected)
         walk.forget()

@@ -14,6 +14,7 @@ from stablemix.criteria.distances import Watch
 from stablemix.evaluation import Evaluation
 from stablemix.formatting import format_steps
 
+MOST_STAGES = 30  # on a small model
 OFFENDERS = 64  # of the starts that an exact check finds too slow, the most to consider in the next stage
 
 
@@ -41,7 +42,7 @@ class MixingTime(Criterion):
         return format_steps(self.value(result))
 
     def stages(self, progress: Callable[[], Progress]) -> Iterator[Stage]:
-        """Aim a fifth lower while that pays, then nearer with a sharper maximum, until it has failed three times."""
+        """Aim a fifth lower while that pays, then one step lower with a sharper maximum."""
         tuning, ceiling, known = progress().tuning, progress().ceiling, np.zeros(0, dtype=int)
         if ceiling is not None:
             for sharpness, evaluations in tuning.ceiling_stages:
@@ -52,7 +53,7 @@ class MixingTime(Criterion):
                     known = np.union1d(known, result.chain.slowest(self.epsilon).starts[:OFFENDERS])
             return
         reached, failures = self.estimate(progress().evaluate()), 0
-        for _ in range(tuning.most_stages(progress().chain.layout.n)):
+        for _ in range(tuning.evaluations(MOST_STAGES, progress().chain.layout.n) + len(tuning.time_aims)):
             if reached <= 1 or failures == len(tuning.time_aims):
                 return
             share, sharpness = tuning.time_aims[failures]
@@ -74,7 +75,7 @@ class MixingTime(Criterion):
 
         def overshoot(now: Iterate) -> float:
             if powers.is_resolvent(now.layout, steps):
-                left = decay.step(now.matrix.T.tocsr(), watch.starts - now.law[:, None], steps)[1]
+                left = decay.step(now.matrix.T.tocsr(), distances.deviations(now, watch.starts), steps)[1]
             else:
                 left = distances.curves(now, watch.starts, steps, 1)
             return math.log(max(left[-1].max(), 1e-30) / self.epsilon)

@@ -16,7 +16,7 @@ import scipy.sparse as sp
 from numpy.typing import NDArray
 from scipy.sparse.linalg import splu
 
-from stablemix.arrays import Floats, Sparse, read_only, with_data
+from stablemix.arrays import Floats, Ints, Sparse, read_only, summing, with_data
 from stablemix.chains.decay import DENSE_STATES
 from stablemix.chains.linear import NO_EXCHANGES, Pattern
 
@@ -25,6 +25,7 @@ T = TypeVar("T")
 F = TypeVar("F", bound=np.floating)
 
 THREAD_WORTH = 2e6  # products: about a millisecond
+SINGLE_POWER = 256  # rounding errors add up with the power, and by here reach 1e-5 of its norm
 CACHED_BYTES = 2**20  # of a walk's way back, before its products are summed
 MOST_STORED = 4e7  # states × steps in one walk: up to 1.3 GB
 # A stride is replaced by one solve when it is this long, and stepping through the walk would take this many products.
@@ -33,7 +34,18 @@ RESOLVENT_SOLVES = 32  # in a whole walk: its length is then random to within a 
 
 
 class Layout(Pattern):
-    """A pattern that also knows its transpose."""
+    """A pattern that also knows its transpose, and each state's hour if there is a clock."""
+
+    def __init__(self, graph: Sparse, phase: Ints | None = None) -> None:
+        super().__init__(graph)
+        self.phase = np.zeros(self.n, dtype=int) if phase is None else phase
+        self.period = int(self.phase.max()) + 1
+
+    def by_phase(self, vectors: NDArray[F]) -> NDArray[F]:
+        """The period times each column's sum over each state's hour. With no clock, that is the column's sum."""
+        if self.period == 1:
+            return vectors.sum(axis=0, keepdims=True)
+        return (self.period * summing(self.phase, self.period) @ vectors)[self.phase]
 
     @cached_property
     def transposed(self) -> Sparse:
@@ -49,31 +61,40 @@ class Layout(Pattern):
 class Power(NamedTuple):
     """The power is exp(log_size) · unit. `backward` maps ∂f/∂unit, at a fixed size, to ∂f/∂matrix."""
 
-    unit: Floats
+    unit: Reals
     log_size: float
-    backward: Callable[[Floats], Floats]
+    backward: Callable[[Reals], Floats]
 
 
 def squared(matrix: Floats, steps: int) -> Power:
-    """A dense matrix's power by binary powering, rescaled as it goes so that nothing underflows."""
-    power, base_size = rescaled(matrix)
+    """A dense matrix's power by binary powering, rescaled as it goes so that nothing underflows.
+
+    Low powers are taken in single precision, which is twice as quick.
+    """
+    power, base_size = _rescaled_matrix(matrix.astype(np.float32 if steps <= SINGLE_POWER else float))
     base, log_size, tape = power, np.log(base_size), []
     for bit in f"{steps:b}"[1:]:
         for by_base in (False, True) if bit == "1" else (False,):
-            product, size = rescaled(power @ (base if by_base else power))
+            product, size = _rescaled_matrix(power @ (base if by_base else power))
             tape.append((power, by_base, size))
             power, log_size = product, log_size + (np.log(base_size) if by_base else log_size) + np.log(size)
 
-    def backward(gradient: Floats) -> Floats:
-        to_base = np.zeros(1)
+    def backward(gradient: Reals) -> Floats:
+        to_base, gradient = np.zeros(1, base.dtype), gradient.astype(base.dtype)
         for before, by_base, size in reversed(tape):
             if by_base:
                 to_base, gradient = to_base + before.T @ gradient / size, gradient @ base.T / size
             else:
                 gradient = (gradient @ before.T + before.T @ gradient) / size
-        return (gradient + to_base) / base_size
+        return (gradient + to_base).astype(float) / base_size
 
     return Power(power, float(log_size), backward)
+
+
+def _rescaled_matrix(matrix: NDArray[F]) -> tuple[NDArray[F], float]:
+    matrix, size = rescaled(matrix)
+    matrix += 1e-18  # keeps products clear of the subnormal numbers that processors are slow at
+    return matrix, size
 
 
 def rescaled(values: NDArray[F]) -> tuple[NDArray[F], float]:

@@ -14,6 +14,7 @@ from numpy.typing import NDArray
 
 from stablemix.arrays import Floats
 from stablemix.chains import Chain
+from stablemix.chains.decay import DENSE_STATES
 from stablemix.criteria import powers
 from stablemix.criteria.base import Criterion, Differentiable, Gradient, Iterate, Progress, Stage
 from stablemix.criteria.powers import F, Layout, Reals
@@ -58,12 +59,14 @@ class Probing(NamedTuple):
 def root_norm(chain: Iterate, steps: int, probing: Probing, u: Floats | None = None) -> Differentiable:
     """‖Bᵏ‖^(1/k) in the Frobenius norm: exact on small models, and from random probes on large ones.
 
-    With `u`, M is first scaled to diag(eᵘ) M diag(e⁻ᵘ), whose right eigenvector at 1 is eᵘ.
+    With `u`, M is first scaled to diag(eᵘ) M diag(e⁻ᵘ), whose right eigenvector at 1 is eᵘ. Under a clock, its
+    parts in the different hours span the modes at the roots of unity, which are left out too.
     """
     layout = chain.layout
     ratios = 1.0 if u is None else np.exp(u[layout.rows] - u[layout.columns])
     right = np.ones(layout.n) if u is None else np.exp(u - u.max())
-    fixed = (right / np.linalg.norm(right))[:, None]
+    fixed = np.where(layout.phase[:, None] == np.arange(layout.period), right[:, None], 0)
+    fixed /= np.linalg.norm(fixed, axis=0).clip(1e-300)
     if powers.is_dense(layout):
         power = powers.squared(_without(fixed, layout.dense(chain.entries * ratios)), steps)
         log_size, gradient = (
@@ -134,13 +137,10 @@ def first_horizon(chain: Iterate, count: int) -> tuple[int, bool]:
 def schedule(progress: Progress, first: int) -> list[tuple[int, int]]:
     """(k, evaluations) of each stage. Where a power costs its length, more evaluations at a lower k pay better."""
     tuning, layout = progress.tuning, progress.chain.layout
-    stages = [(first * factor, evaluations) for factor, evaluations in tuning.slem_stages]
-    if not powers.is_dense(layout):
-        most = min(tuning.longest_power(layout), powers.longest(layout))
-        affordable = [stage for stage in stages if stage[0] <= most]
-        if not powers.is_resolvent(layout, first):
-            affordable = [stage for stage in affordable if not powers.is_resolvent(layout, stage[0])]
-        stages = stages[: max(len(affordable), 2)]
+    most = min(tuning.highest_power(layout.n, first, layout.n <= DENSE_STATES), max(first, powers.longest(layout)))
+    stages = [(first * factor, evaluations) for factor, evaluations in tuning.slem_stages if first * factor <= most]
+    # A resolvent misjudges modes that ring, so it is used only where the chain itself is that slow.
+    stages = [stage for stage in stages if powers.is_resolvent(layout, stage[0]) == powers.is_resolvent(layout, first)]
     return stages[-2:] if progress.sharp else stages
 
 

@@ -2,16 +2,19 @@
 
 import errno
 import os
+import re
 import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import BinaryIO, TypeAlias
 
 from stablemix.errors import ModelError
 
 FilePath: TypeAlias = str | os.PathLike[str]
 
+DESCRIPTOR = re.compile(r"/dev/(stdout|stderr)|/(?:dev|proc/self)/fd/(\d+)")
 MAX_FILE_BYTES = 8_000_000_000
 
 
@@ -50,7 +53,8 @@ def opened(path: FilePath) -> Iterator[BinaryIO]:
 def atomic_path(path: FilePath) -> Iterator[Path]:
     """A temporary path with the same folder and suffix, which replaces `path` if the block succeeds.
 
-    Links are followed, and a file that exists keeps its permissions. A device or pipe is written directly.
+    Links are followed, and a file that exists keeps its permissions. A device or pipe is written directly, and
+    a name such as /dev/stdout through its open descriptor, which the shell may be appending to a file with.
 
     Args:
         path: The file to replace or create.
@@ -65,7 +69,12 @@ def atomic_path(path: FilePath) -> Iterator[Path]:
     target = Path(os.path.realpath(given))
     temporary = target.parent / f".stablemix-{os.urandom(8).hex()}{given.suffix}"
     try:
-        if given.exists() and not given.is_file() and not given.is_dir():
+        if descriptor := DESCRIPTOR.fullmatch(str(given)):
+            number = {"stdout": 1, "stderr": 2}.get(descriptor[1]) or int(descriptor[2])
+            with TemporaryDirectory() as folder, open(number, "wb", closefd=False) as stream:
+                yield Path(folder, "output")
+                stream.write(Path(folder, "output").read_bytes())
+        elif given.exists() and not given.is_file() and not given.is_dir():
             yield given
         else:
             with _replacing(target, temporary):

@@ -9,8 +9,8 @@ import numpy as np
 
 from stablemix.arrays import Floats
 from stablemix.deadline import Deadline
-from stablemix.optimize.constraints import Constraint
-from stablemix.optimize.coordinates import Coordinates
+from stablemix.optimize.constraints import Constraint, Linear
+from stablemix.optimize.coordinates import Coordinates, PullBack
 from stablemix.optimize.space import Point, Slope, Smooth, Space
 from stablemix.optimize.sqp import SQP
 
@@ -24,7 +24,12 @@ class Inequality(NamedTuple):
     @classmethod
     def of(cls, constraint: Constraint) -> "Inequality":
         def excess(point: Point) -> tuple[float, Callable[[], Slope]]:
-            return constraint.excess(point.occupancy), lambda: Slope(0.0, constraint.slope(point.occupancy))
+            def slope() -> Slope:
+                if isinstance(constraint, Linear):  # unscaled, so that its bias can be shared
+                    return Slope(point.mass * point.action_values(constraint.quantity) / constraint.scale)
+                return Slope(0.0, constraint.slope(point.occupancy))
+
+            return constraint.excess(point.occupancy), slope
 
         return cls(excess, constraint.tolerance)
 
@@ -32,47 +37,57 @@ class Inequality(NamedTuple):
 class Descent:
     """Its functions may be swapped for sharper ones between runs; the curvature carries over."""
 
-    def __init__(self, space: Space, coordinates: Coordinates, policy: Floats, precondition: float = 0.0) -> None:
-        self.point = Point(space, coordinates.nearest(policy))
+    def __init__(self, space: Space, coordinates: Coordinates, policy: Floats) -> None:
+        theta = coordinates.of(policy)
+        self.coordinates, self._place = coordinates, Place.at(space, coordinates, theta, None)
         mass = np.broadcast_to(self.point.mass, policy.shape).ravel()[coordinates.free]
-        self.coordinates, self.sqp = (
-            coordinates,
-            SQP(coordinates.of(policy), (mass + 0.03 * (self.point.mass**2).sum()) ** -precondition),
-        )
+        # A state's gradient grows with its mass, so light states get longer steps. Those that only a shock reaches
+        # matter too, so each counts as having a small share of a typical mass.
+        self.sqp = SQP(1 / np.sqrt(mass + 0.03 * (self.point.mass**2).sum()))
+
+    @property
+    def point(self) -> Point:
+        return self._place.point
 
     def run(self, objective: Smooth, inequalities: Sequence[Inequality], evaluations: int, deadline: Deadline) -> None:
         """Move `point` downhill, and then onto the inequalities, even if the deadline cuts the descent short."""
-        space, near = self.point.space, self.point.law
         functions = [objective, *(inequality.excess for inequality in inequalities)]
+        here = Trial(self._place, functions)
 
         def at(theta: Floats) -> Trial:
-            nonlocal near
-            trial = Trial(space, self.coordinates, functions, theta, near)
-            if trial.is_sound:
-                near = trial.point.law
-            return trial
+            return Trial(Place.at(here.point.space, self.coordinates, theta, here.point.law), functions)
 
         def timed(theta: Floats) -> Trial:
             deadline.tick()
             return at(theta)
 
         try:
-            self.sqp.run(timed, evaluations)
+            for reached in self.sqp.steps(timed, here, evaluations):
+                here = reached
         finally:
-            last = self.sqp.restored(at, np.array([inequality.tolerance for inequality in inequalities]))
-            if last.is_sound:
-                self.point = last.point
+            self._place = self.sqp.restored(at, here, np.array([each.tolerance for each in inequalities])).place
+
+
+class Place(NamedTuple):
+    """Coordinates θ, their policy's point, and the map from ∂f/∂π to ∂f/∂θ."""
+
+    theta: Floats
+    point: Point
+    pull_back: PullBack
+
+    @classmethod
+    def at(cls, space: Space, coordinates: Coordinates, theta: Floats, near: Floats | None) -> "Place":
+        policy, pull_back = coordinates.policy(theta)
+        return cls(theta, Point(space, policy, near), pull_back)
 
 
 class Trial:
-    """The objective, which is the first of `functions`, and the constraints at one θ."""
+    """The objective, which is the first of `functions`, and the constraints at one place."""
 
-    def __init__(
-        self, space: Space, coordinates: Coordinates, functions: Sequence[Smooth], theta: Floats, near: Floats | None
-    ) -> None:
-        policy, self._pull_back = coordinates.policy(theta)
-        self.theta, self.point, self._functions = theta, Point(space, policy, near), functions
-        self.is_sound = bool(np.isfinite(self.point.law).all())  # a target can defeat the tilt, and a solver can fail
+    def __init__(self, place: Place, functions: Sequence[Smooth]) -> None:
+        self.place, self._functions = place, functions
+        self.theta, self.point, self._pull_back = place
+        self.is_sound = self.point.is_sound
 
     @cached_property
     def _objective(self) -> tuple[float, Callable[[], Slope]]:

@@ -8,7 +8,7 @@ import numpy as np
 
 from stablemix.arrays import Floats
 from stablemix.criteria.base import Progress, Stage
-from stablemix.deadline import Deadline
+from stablemix.deadline import Deadline, check_deadline
 from stablemix.evaluation import Evaluation
 from stablemix.optimize import tidy
 from stablemix.optimize.constraints import Linear
@@ -32,14 +32,14 @@ class Path:
 
     def __init__(self, problem: Problem, start: Start) -> None:
         self.problem, self.sharp = problem, start.sharp
-        self.descent = Descent(problem.space, problem.coordinates, start.policy, problem.tuning.precondition)
+        self.descent = Descent(problem.space, problem.coordinates, start.policy)
         self.record, self.is_judged, self.unit = math.inf, False, math.nan
         self._stages, self._done, self._margin = self._all_stages(), list[Stage](), MARGIN
         self._result: Evaluation | None = None
 
     @property
     def is_sound(self) -> bool:
-        return bool(np.isfinite(self.descent.point.law).all())
+        return self.descent.point.is_sound
 
     def evaluate(self) -> Evaluation:
         """The true values of where it stands."""
@@ -62,7 +62,7 @@ class Path:
         return True
 
     def descend(self, deadline: Deadline) -> None:
-        self._run(self.problem.tuning.evaluations(self._done[-1].evaluations, self.problem.space.n), deadline)
+        self.run(self.problem.tuning.evaluations(self._done[-1].evaluations, self.problem.space.n), deadline)
 
     def settle(self, deadline: Deadline) -> None:
         """Speed shrinks the default allowance for a recovery. Return to within what it is now."""
@@ -70,31 +70,52 @@ class Path:
         for _ in range(4):
             if recovery is None or not self._done or not self.is_sound or recovery.excess(self.evaluate()) == 0:
                 return
-            self._run(self.problem.tuning.polish // 3, deadline)
+            self.run(self.problem.tuning.polish // 3, deadline)
 
-    def tidy(self, policy: Floats, slack: float, trials: int, deadline: Deadline) -> None:
-        """Go to a policy, drop the deviations that buy next to nothing, and readjust the others."""
-        problem, multipliers = self.problem, self.descent.sqp.multipliers
-        self.descent.point, self._result = Point(problem.space, policy, self.descent.point.law), None
-        point, (objective, inequalities) = self.descent.point, self.functions()
-        priced = [(price, each.excess) for price, each in zip(multipliers, inequalities, strict=False) if price > 0]
+    def prune(self, best: Evaluation, slack: float) -> None:
+        """Go to a policy, less the deviations that together buy at most `slack` of the objective."""
+        problem, anchor = self.problem, self.problem.anchor.policy
+        point = Point(
+            problem.space, problem.coordinates.nearest(best.policy), best.stationary + 1e-12 * self.descent.point.law
+        )
+        # The first stage's approximation is the smoothest, and the one that heeds the most starts.
+        unit = 1.0 if problem.ceiling is None else self.unit**2 / max(self.price(-1), 1e-3 * self.unit)
+        gradient = point.gradient(smooth(self._done[0].approximation, unit * slack)(point)[1]())
+        worth = best.policy * np.abs(gradient - (anchor * gradient).sum(axis=1, keepdims=True))
+        most, trials = (
+            self._merit(best) + slack,
+            problem.tuning.evaluations(problem.tuning.tidy_trials, problem.space.n),
+        )
 
-        def lagrangian(trial: Point) -> float:
-            return objective(trial)[0] + sum(price * excess(trial)[0] for price, excess in priced)
+        def is_cheap(policy: Floats) -> bool:
+            check_deadline()
+            balanced = problem.coordinates.on(policy > 0).balanced(policy)
+            return bool(np.isfinite(balanced).all()) and self._merit(Evaluation(best.mdp, balanced)) <= most
 
-        anchor = problem.anchor.policy
-        gradient = point.gradient(smooth(self._done[-1].approximation, self.unit)(point)[1]())
-        worth = policy * np.abs(gradient - (anchor * gradient).sum(axis=1, keepdims=True))
-        policy = tidy.pruned(point, anchor, worth, lagrangian, slack, trials).policy
-        self.descent = Descent(problem.space, problem.coordinates.on(policy > 0), policy, problem.tuning.precondition)
-        self._run(problem.tuning.polish, deadline, (objective, inequalities))
+        policy = tidy.pruned(best.policy, anchor, np.nan_to_num(worth), is_cheap, trials)
+        self.descent, self._result = Descent(problem.space, problem.coordinates.on(policy > 0), policy), None
 
-    def _run(
-        self, evaluations: int, deadline: Deadline, functions: tuple[Smooth, list[Inequality]] | None = None
-    ) -> None:
-        objective, inequalities = functions or self.functions()
-        self._result, self.is_judged = None, False
+    def _merit(self, result: Evaluation) -> float:
+        """The true objective, with the constraints and the ceiling at their going prices."""
+        problem, x = self.problem, result.occupancy
+        if result.chain.blocks.n_classes > 1:
+            return math.inf
+        value = problem.criterion.estimate(result)
+        cost = 0.0 if problem.cost is None else float(np.vdot(x, problem.cost))
+        priced = sum(self.price(place) * each.excess(x) for place, each in enumerate(problem.constraints))
+        if problem.ceiling is None:
+            return cost + value + priced
+        return cost + priced / self.unit + self.charge(max(value - problem.ceiling, 0))
+
+    def charge(self, over_ceiling: float) -> float:
+        """What it would cost, at the going price, to come down by this much."""
+        return over_ceiling * max(self.price(-1) / self.unit, 1e-3) / self.unit if over_ceiling else 0.0
+
+    def run(self, evaluations: int, deadline: Deadline) -> None:
+        """Descend on the present stage, and end within the constraints."""
         if self.is_sound:
+            objective, inequalities = self.functions()
+            self._result, self.is_judged = None, False
             self.descent.run(objective, inequalities, evaluations, deadline)
 
     def functions(self) -> tuple[Smooth, list[Inequality]]:
@@ -110,12 +131,11 @@ class Path:
         return Inequality.of(Linear(problem.cost, 0.0, 1.0)).excess, [*inequalities, ceiling]
 
     def _allowance(self) -> float:
-        problem, point = self.problem, self.descent.point
+        problem = self.problem
         assert problem.recovery is not None
         if problem.recovery.most is not None:
             return problem.recovery.most
-        steps = self.evaluate().chain.quick_time()
-        return min(problem.recovery.allowance(float(np.vdot(point.occupancy, problem.anchor.mdp.r)), steps), 1e300)
+        return min(problem.recovery.ample_allowance(self.evaluate(), 2), 1e300)
 
     def _all_stages(self) -> Iterator[Stage]:
         """Under a ceiling the last stage is repeated briefly, to bring the true value up to it."""

@@ -55,7 +55,7 @@ class Problem:
         if self.anchor.chain.converges or self.criterion.name not in CRITERIA:
             return False
         graph = self.space.pattern.graph
-        return cycles(graph, blocks(graph)).period > 1
+        return cycles(graph, blocks(graph)).period > self.space.pattern.period
 
     def score(self, result: Evaluation) -> Score:
         """A value's error counts against any change: it lowers the anchor's objective, and raises the others'."""

@@ -33,6 +33,7 @@ class RecoveryLimit:
     anchor: Evaluation
     budget: float | None
     most: float | None
+    far_start: Floats | None = None  # a start that is slow under any policy: its time alone is a cheap lower bound
 
     def costs(self, result: Evaluation) -> Floats:
         """By analysed state."""
@@ -56,20 +57,24 @@ class RecoveryLimit:
         return ROUNDING * (float(np.ptp(self.optimum.bias)) + abs(self.optimum.gain))
 
     def excess(self, result: Evaluation) -> float:
-        """What a policy costs beyond its allowance. A lower bound on its mixing time errs on the safe side."""
-        cost = self.cost(result) - self.rounding
-        if cost <= self.allowance(result.gain, 1):
-            return 0.0
-        return max(cost - self.allowance(result.gain, result.chain.quick_time()), 0)
+        """What a policy costs beyond its allowance."""
+        return max(self.cost(result) - max(self.ample_allowance(result, 1), self.rounding), 0)
+
+    def ample_allowance(self, result: Evaluation, headroom: float) -> float:
+        """A policy's allowance, or a cheaper lower bound on it if that is `headroom` times the policy's cost."""
+        needed = headroom * self.cost(result)
+        if self.most is not None or (headroom == 1 and needed <= max(self.allowance(result.gain, 1), self.rounding)):
+            return self.allowance(result.gain, 1)
+        rough = self.allowance(result.gain, result.chain.quick_time(start=self.far_start))
+        return rough if rough >= needed else self.allowance(result.gain, result.chain.quick_time())
 
     def inequality(self, allowance: float, sharpness: float) -> Inequality:
         """A soft maximum of the costs, which is never below the true one, is at most `allowance`."""
         mdp, scale = self.anchor.mdp, max(allowance, 1e6 * self.rounding, 1e-300)
-        reward = np.where(mdp.mask, mdp.r - self.anchor.gain, 0)
+        loss = -mdp.r
 
         def excess(point: Point) -> tuple[float, Callable[[], Slope]]:
-            bias = point.bias(reward)
-            bias -= point.law @ bias
+            bias = point.law @ point.bias(loss) - point.bias(loss)
             overs = (self.optimum.bias - bias - allowance) / scale
             weights = np.exp(sharpness * (overs - overs.max()))
             soft = float(overs.max()) + (math.log(weights.sum()) / sharpness if scale == allowance else 0)
@@ -78,10 +83,10 @@ class RecoveryLimit:
                 """d(wᵀh) = νᵀ(dr + dM h) − hᵀdη, where ν are the extra visits from the law w."""
                 if soft < -FAR_INSIDE:
                     return Slope()
-                values = reward + (mdp.P @ bias).reshape(reward.shape)
+                values = -point.action_values(loss)
                 visits = point.extra_visits(weights / weights.sum())
-                return Slope(-visits[:, None] * values / scale, np.broadcast_to(bias[:, None] / scale, reward.shape))
+                return Slope(-visits[:, None] * values / scale, np.broadcast_to(bias[:, None] / scale, loss.shape))
 
             return soft, slope
 
-        return Inequality(excess, self.rounding / scale)
+        return Inequality(excess, 0.0 if allowance > self.rounding else self.rounding / scale)

@@ -16,7 +16,8 @@ from stablemix.optimize.problem import Problem
 from stablemix.optimize.space import Point
 
 SHORTLIST = 60  # the moves that are paired with each other
-FINALISTS = 8  # tables that are judged by their true values
+# The tables that are judged by their true values, by rank. The very best may all be just over a limit in truth.
+FINALISTS = (0, 1, 2, 4, 8, 12, 18, 27, 40, 60, 90)
 
 
 class Table(NamedTuple):
@@ -33,7 +34,8 @@ def rounded(problem: Problem, policy: Floats, parts: int) -> Evaluation | None:
     path = Path(problem, Start(policy, sharp=True))
     tables = _searched(path, policy, parts) if problem.space.has_choice and path.next_stage() else []
     counts = [_counts(each, parts, 0.5) for each in (policy, problem.anchor.policy)]
-    counts += [table.counts for table in sorted(tables, key=lambda table: table[:2])[:FINALISTS]]
+    ranked = sorted(tables, key=lambda table: table[:2])
+    counts += [ranked[place].counts for place in FINALISTS if place < len(ranked)]
     results = [Evaluation(problem.anchor.mdp, each / parts) for each in counts]
     allowed = [result for result in results if problem.allows(result) and problem.score(result).over_ceiling == 0]
     return min(allowed, key=problem.score, default=None)
@@ -52,7 +54,7 @@ def _searched(path: Path, policy: Floats, parts: int) -> list[Table]:
 
     def table(counts: Ints) -> Table:
         point = Point(problem.space, counts / parts, near)
-        if not np.isfinite(point.law).all():
+        if not point.is_sound:
             return Table(np.inf, np.inf, counts, point)
         violation = sum(max(each.excess(point)[0] - each.tolerance, 0) for each in inequalities)
         return Table(violation, objective(point)[0], counts, point)

@@ -13,8 +13,7 @@ from stablemix.evaluation import Evaluation
 from stablemix.optimize.constraints import holds
 from stablemix.optimize.path import Path, Start
 from stablemix.optimize.problem import Problem
-
-NEGLIGIBLE = 1e-3  # of the criterion's scale: what may be given back for a tidier policy, or to save gain
+from stablemix.optimize.tidy import TRACES, without_traces
 
 
 class Search:
@@ -25,7 +24,8 @@ class Search:
         self.best, self.best_score = problem.anchor, problem.score(problem.anchor)
         self.history = [float(problem.criterion.estimate(problem.anchor))]
         self.marginal_return = 0.0  # how much the objective would fall if the last constraint were one unit looser
-        self._to_beat = self.best_score.objective if self.best_score[:2] == (0, 0) else math.inf
+        # Whatever is given back, the objective stays at or below this: the anchor's, and then the best rule's.
+        self.to_beat = self.best_score.objective if self.best_score[:2] == (0, 0) else math.inf
         self._leader: Path | None = None
 
     def offer(self, result: Evaluation, slack: float = 0.0) -> None:
@@ -33,7 +33,7 @@ class Search:
         if holds(self.problem.constraints, result.occupancy):
             score = self.problem.score(result)
             better = score._replace(objective=score.objective - slack) < self.best_score
-            if better and score.objective <= self._to_beat and self.problem.admits(result):
+            if better and score.objective <= self.to_beat and self.problem.admits(result):
                 self.best, self.best_score = result, score
                 self.history.append(float(self.problem.criterion.estimate(result)))
 
@@ -47,7 +47,7 @@ class Search:
             criterion = self.problem.criterion.rivalling(rivals)
             self.problem = replace(self.problem, criterion=criterion)
             self.best_score = self.problem.score(self.best)
-            self._to_beat = self.best_score.objective
+            self.to_beat = self.best_score.objective
 
     def run(self, starts: Callable[[], list[Start]], description: str, stages: float = math.inf) -> Evaluation:
         """Race the starts through the first stages, then follow the best one to the end."""
@@ -60,45 +60,55 @@ class Search:
                 paths = [Path(self.problem, start) for start in starts()]
                 if len(paths) > 1:
                     for path in paths:
-                        self._advance(path, tuning.long_race if 10 < self.problem.space.n <= 64 else tuning.race)
-                        self._judge()
+                        self._advance(path, tuning.race)
                 leader = min(paths, key=lambda path: path.record)
                 self._advance(leader, stages)
                 leader.settle(self.deadline)
                 self._judge()
                 self.marginal_return = leader.price(len(self.problem.constraints) - 1)
-            if self.deadline.stopped:
-                with self.deadline.overtime().working(description):
+            if self.deadline.stopped and self._leader is not None:
+                overtime = self.deadline.overtime()
+                with overtime.working(description), suppress(PlanningError):
+                    self._judge()
+                    self._leader.settle(overtime)
                     self._judge()
         return self.best
 
+    def slack(self) -> float:
+        """What may be given back of the objective, for a tidier policy or to save gain."""
+        problem = self.problem
+        share = problem.tuning.negligible(problem.space.n)
+        if problem.ceiling is not None:
+            return 5 * share  # the cost is in units of the gain at stake
+        return share * problem.criterion.scale(problem.criterion.estimate(self.best)) + 1e-7 * abs(
+            self.best_score.objective
+        )
+
     def tidy(self) -> Evaluation:
-        """Return to the anchor's action wherever that costs next to nothing. If it costs more, only drop traces."""
-        path, problem, best = self._leader, self.problem, self.best
-        if path is None or best is problem.anchor or self.deadline.stopped or math.isnan(path.unit):
-            return best
-        if problem.ceiling is None:
-            slack = NEGLIGIBLE * problem.criterion.scale(problem.criterion.estimate(best)) + 1e-6 * path.unit
-            soft_slack = slack / path.unit
-        else:
-            slack = soft_slack = 5 * NEGLIGIBLE  # the cost is in units of the gain at stake
+        """Return to the anchor's action wherever that costs next to nothing, and readjust the other deviations."""
+        path, problem, untidy, slack = self._leader, self.problem, self.best, self.slack()
+        if path is None or untidy is problem.anchor or self.deadline.stopped or math.isnan(path.unit):
+            return untidy
         with np.errstate(all="ignore"), self.deadline.working("Tidying"), suppress(PlanningError):
-            for trials in (problem.tuning.tidy_trials, 0):
-                path.tidy(best.policy, soft_slack, trials, self.deadline)
-                path.settle(self.deadline)
-                if path.is_sound:
-                    self.offer(path.evaluate(), 2 * slack)
-                if self.best is not best:
-                    break
+            if (untidy.policy.max(axis=1) < 1).any():
+                path.prune(untidy, slack)
+                for evaluations in (0, problem.tuning.evaluations(problem.tuning.polish, problem.space.n)):
+                    path.run(evaluations, self.deadline)
+                    path.settle(self.deadline)
+                    if path.is_sound:
+                        self.offer(path.evaluate(), 1.5 * slack if self.best is untidy else 0)
+            if self.best is untidy:
+                self.offer(problem.feasible(without_traces(untidy.policy, TRACES[-1])), slack)
         return self.best
 
     def _advance(self, path: Path, stages: float) -> None:
         self._leader = path
         while stages > 0 and not self._has_arrived() and path.next_stage():
             path.descend(self.deadline)
-            if self.problem.is_small or self.problem.ceiling is not None or self.problem.criterion.timed:
-                self._judge()
+            self._judge()
             stages -= 1
+            if self.problem.cost is None and self.problem.criterion.obstacle(self.best):
+                return
 
     def _has_arrived(self) -> bool:
         return self.best_score.over_recovery == 0 and self.best_score.objective <= self.goal
@@ -109,7 +119,6 @@ class Search:
             return
         with suppress(PlanningError):  # this policy's chain is beyond the solvers, so it is no candidate
             score = self.problem.score(path.evaluate())
-            charge = score.over_ceiling * path.price(-1) / path.unit**2 if score.over_ceiling else 0
-            path.record = min(path.record, score.objective + charge)
+            path.record = min(path.record, score.objective + path.charge(score.over_ceiling))
             self.offer(path.evaluate())
         path.is_judged = True

@@ -15,6 +15,9 @@ from stablemix.criteria.base import Approximation, Iterate
 from stablemix.criteria.powers import Layout
 from stablemix.mdp import MDP
 
+LAW_TOLERANCE = 1e-10  # well inside the margin that the SQP leaves in a constraint
+BIAS_TOLERANCE = 1e-5  # gradients need no more
+
 
 class Space:
     """Row j of a table chooses among `allowed[j]`, and choice (j, a) leads to the law `successors[j*A + a]`.
@@ -23,7 +26,7 @@ class Space:
     `to_flow` maps an occupancy to the flows η(s) M(s, t) on `pattern`.
     """
 
-    def __init__(self, successors: Sparse, allowed: Bools, owner: Ints, share: Floats) -> None:
+    def __init__(self, successors: Sparse, allowed: Bools, owner: Ints, share: Floats, phase: Ints) -> None:
         self.successors, self.allowed, self.owner, self.share = successors, allowed, owner, share
         self.n = successors.shape[1]
         choices = row_of_entries(successors)
@@ -31,14 +34,14 @@ class Space:
         choices, rows = choices[used], choices[used] // allowed.shape[1]
         edges, entry = np.unique(owner[rows] * self.n + successors.indices[used], return_inverse=True)
         ends = (edges // self.n).astype(np.int32), (edges % self.n).astype(np.int32)
-        self.pattern = Layout(sp.csr_array((np.ones(len(edges)), ends), shape=(self.n, self.n)))
+        self.pattern = Layout(sp.csr_array((np.ones(len(edges)), ends), shape=(self.n, self.n)), phase)
         self.to_flow = sp.csr_array((successors.data[used], (entry, choices)), shape=(len(edges), allowed.size))
         self.from_flow = self.to_flow.T.tocsr()
         self.recurrent = blocks(self.pattern.graph).recurrent
 
     @classmethod
     def of(cls, mdp: MDP, allowed: Bools) -> "Space":
-        return cls(mdp.P, allowed, np.arange(mdp.n_states), np.ones(mdp.n_states))
+        return cls(mdp.P, allowed, np.arange(mdp.n_states), np.ones(mdp.n_states), mdp.phase)
 
     @property
     def has_choice(self) -> bool:
@@ -60,15 +63,21 @@ class Point:
 
     def __init__(self, space: Space, policy: Floats, near: Floats | None = None) -> None:
         self.space, self.policy = space, policy
+        self._biases: list[tuple[Floats, Floats]] = []
         guess = space.recurrent / space.n if near is None else near
         entries = space.to_flow @ (space.share[:, None] * policy).ravel()
         self.matrix = with_data(space.pattern.graph, entries) if space.pattern.method == "krylov" else None
-        law = None if self.matrix is None else settled_law(self.matrix.T, guess + 1e-9 / space.n, 1e-12)
+        law = None if self.matrix is None else settled_law(self.matrix.T, guess + 1e-9 / space.n, LAW_TOLERANCE)
         if law is None:
             self.system, visits = heavily_pinned(space.pattern, entries, guess)
             law = np.maximum(visits, 0) / visits.sum()
         self.law, self.chain = law, Iterate(space.pattern, entries, law)
         self.mass = (law[space.owner] * space.share)[:, None]
+
+    @property
+    def is_sound(self) -> bool:
+        """A target can defeat the tilt that holds it, and a solver can fail."""
+        return bool(np.isfinite(self.law).all())
 
     @cached_property
     def system(self) -> Pinned:
@@ -90,13 +99,21 @@ class Point:
 
     def bias(self, reward: Floats) -> Floats:
         """h with h − M h = the mean reward in each state less its long-run average, up to a constant."""
+        for earlier, known in self._biases:  # the gain's floor and the recovery's limit both need the reward's
+            if np.array_equal(earlier, reward):
+                return known
         space = self.space
         per_state = np.bincount(space.owner, space.share * np.einsum("ja,ja->j", self.policy, reward), space.n)
         surplus = per_state - self.law @ per_state
-        bias = None if self.matrix is None else settled_bias(self.matrix, surplus, surplus, 1e-7 * np.ptp(surplus))
+        bias = (
+            None
+            if self.matrix is None
+            else settled_bias(self.matrix, surplus, surplus, BIAS_TOLERANCE * np.ptp(surplus))
+        )
         if bias is None:
             surplus[self.system.pins] = 0
             bias = self.system.solve(surplus, False)
+        self._biases.append((reward, bias))
         return bias
 
     def extra_visits(self, start: Floats) -> Floats:
@@ -110,7 +127,7 @@ class Point:
                     visits, before = forward @ visits + surplus, visits
                 return visits, float(np.abs(visits - before).sum())
 
-            if (visits := settled(advance, surplus, 1e-6)) is not None:
+            if (visits := settled(advance, surplus, BIAS_TOLERANCE)) is not None:
                 return visits
         surplus[self.system.pins] = 0
         visits = self.system.solve(surplus, True)

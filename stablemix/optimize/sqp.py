@@ -4,7 +4,9 @@ Each step solves the model with the constraints linearised, so multipliers are f
 several times fewer evaluations than a penalty around an unconstrained method.
 """
 
-from collections.abc import Callable
+import math
+from collections import deque
+from collections.abc import Callable, Iterator
 from typing import Protocol, TypeVar
 
 import numpy as np
@@ -14,6 +16,8 @@ from stablemix.arrays import Floats
 
 LONGEST_STEP = 0.15  # in any one coordinate: a probability moves by less than half
 LARGEST_MULTIPLIER = 1e4  # where the constraints cannot be met, the step just lessens their excess
+RIDGE = 1e-9  # keeps the multipliers of parallel constraints finite
+WINDOW, STALL = 10, 1e-5  # a descent has stalled when so many steps have changed f by this little in all
 TOLERANCE = 1e-8  # a fall in f that is not worth a step
 MARGIN = 1e-7  # how far inside a constraint with no tolerance to aim, so that rounding cannot break it
 
@@ -84,45 +88,48 @@ class Curvature:
 
 
 class SQP:
-    """One path downhill. Its function may be swapped for a sharper one between calls; the curvature carries over."""
+    """The curvature and the multipliers, which carry over when f is swapped for a sharper one.
 
-    def __init__(self, theta: Floats, diagonal: Floats | None = None) -> None:
-        self.theta, self.curvature = (
-            theta,
-            Curvature(np.ones(len(theta)) if diagonal is None else diagonal / diagonal.min(initial=np.inf)),
-        )
-        self.multipliers = np.zeros(0)
+    `diagonal` is the shape of the inverse Hessian to begin with.
+    """
+
+    def __init__(self, diagonal: Floats) -> None:
+        self.curvature, self.multipliers = Curvature(diagonal / diagonal.min(initial=np.inf)), np.zeros(0)
 
     def forget(self) -> None:
         self.curvature = Curvature(self.curvature.diagonal)
 
-    def run(self, at: Callable[[Floats], Trial], evaluations: int) -> None:
-        """Step until the evaluations are spent, or a few steps in a row promise next to nothing."""
-        here, idle = at(self.theta), 0
-        while evaluations > 0 and idle < 4 and np.isfinite(here.value):
-            direction = self._direction(here)
-            there, promise, used = self._line_search(at, here, direction)
+    def steps(self, at: Callable[[Floats], T], here: T, evaluations: int) -> Iterator[T]:
+        """Each new trial, until the evaluations are spent or steps promise or bring next to nothing."""
+        idle, falls = 0, deque([math.inf], WINDOW)
+        while evaluations > 0 and idle < 4 and sum(falls) > STALL and np.isfinite(here.value):
+            there, promise, used = self._line_search(at, here, self._direction(here))
             evaluations -= used
             idle = idle + 1 if promise < TOLERANCE else 0
             if there is not None:
                 change = there.gradient - here.gradient + self.multipliers @ (there.jacobian - here.jacobian)
                 self.curvature.learn(there.theta - here.theta, change)
-                here, self.theta = there, there.theta
+                falls.append(abs(there.value - here.value) + np.abs(self.multipliers * there.excess).sum())
+                here = there
+                yield here
             elif self.curvature.count and promise >= TOLERANCE:
                 self.forget()
             else:
-                break
+                return
+
+    def _set_scale(self, gradients: Floats) -> None:
+        """With no curvature to go by, the first step has a length of about 0.1."""
+        if not self.curvature.scale:
+            self.curvature.scale = 0.1 / max(float(np.linalg.norm(gradients, axis=1).max()), 1e-9)
 
     def _direction(self, here: Trial) -> Floats:
         gradients = np.vstack([here.gradient, here.jacobian])
-        self.curvature.scale = self.curvature.scale or 0.1 / max(float(np.linalg.norm(gradients, axis=1).max()), 1e-9)
+        self._set_scale(gradients)
         downhill, normals = np.split(-self.curvature.times(gradients), [1])
         self.multipliers = _multipliers(-here.jacobian @ normals.T, here.excess + here.jacobian @ downhill[0])
         return downhill[0] + self.multipliers @ normals
 
-    def _line_search(
-        self, at: Callable[[Floats], Trial], here: Trial, direction: Floats
-    ) -> tuple[Trial | None, float, int]:
+    def _line_search(self, at: Callable[[Floats], T], here: T, direction: Floats) -> tuple[T | None, float, int]:
         """Backtrack on the augmented Lagrangian. Returns (the new trial, the fall first promised, evaluations)."""
         stiffness = 2 * np.maximum(self.multipliers, 0.03)
 
@@ -145,12 +152,12 @@ class SQP:
             length *= min(max(parabola, 0.1), 0.5)
         return None, promise, used
 
-    def restored(self, at: Callable[[Floats], T], tolerances: Floats) -> T:
+    def restored(self, at: Callable[[Floats], T], here: T, tolerances: Floats) -> T:
         """Newton steps onto the constraints, along the directions in which f suffers least."""
-        here = at(self.theta)
         for _ in range(25):
             if not (here.excess > tolerances / 2).any() or not len(here.theta):
                 break
+            self._set_scale(here.jacobian)
             normals = self.curvature.times(here.jacobian)
             aim = np.where(tolerances == 0, here.excess + MARGIN, here.excess)
             step = -_multipliers(here.jacobian @ normals.T, aim, np.inf) @ normals
@@ -162,12 +169,26 @@ class SQP:
 
 
 def _multipliers(gram: Floats, excess: Floats, most: float = LARGEST_MULTIPLIER) -> Floats:
-    """The 0 ≤ λ ≤ most that minimises ½ λᵀ gram λ − excessᵀλ, by coordinate descent."""
+    """The λ ≥ 0 that minimises ½ λᵀ gram λ − excessᵀλ, by Lawson and Hanson's active sets, cut off at `most`."""
+    sizes = np.sqrt(np.maximum(gram.diagonal(), 1e-30))
+    if len(excess) < 2 or not np.isfinite(gram).all():
+        return np.minimum(np.maximum(excess, 0) / sizes**2, most)
+    gram, excess = gram / np.outer(sizes, sizes) + RIDGE * np.eye(len(sizes)), excess / sizes
     found = np.zeros(len(excess))
-    for _ in range(1 if len(excess) < 2 else 200):
-        before = found.copy()
-        for i, row in enumerate(gram):
-            found[i] = min(max(found[i] + (excess[i] - row @ found) / max(row[i], 1e-30), 0), most)
-        if np.abs(found - before).max(initial=0) <= 1e-9 * found.max(initial=0):
+    for _ in range(3 * len(excess)):
+        active = found > 0
+        unmet = np.where(active, 0, excess - gram @ found)
+        if not unmet.max() > 0:
             break
-    return found
+        active[unmet.argmax()] = True
+        while active.any():
+            aim = np.zeros(len(excess))
+            aim[active] = np.linalg.solve(gram[active][:, active], excess[active])
+            blocking = np.flatnonzero(aim < 0)
+            if not len(blocking):
+                found = aim
+                break
+            shares = found[blocking] / (found[blocking] - aim[blocking])
+            found += shares.min() * (aim - found)
+            found[blocking[shares.argmin()]], active[blocking[shares.argmin()]] = 0, False
+    return np.minimum(found / sizes, most)

@@ -5,46 +5,40 @@ from collections.abc import Callable
 import numpy as np
 
 from stablemix.arrays import Floats, Ints
-from stablemix.optimize.space import Point, policy_of
+from stablemix.optimize.space import policy_of
 
-TRACE = 1e-3  # smaller probabilities are dropped first, if that costs nothing
+TRACES = (1e-3, 1e-6)  # probabilities below the first of these that costs nothing are dropped
+GROUPS = (0.3, 1, 3, 10, 30)  # where the groups to try end, by their worth in all, in units of the slack
 
 
-def pruned(
-    point: Point, anchor: Floats, worth: Floats, merit: Callable[[Point], float], slack: float, trials: int
-) -> Point:
-    """Move probability back to the anchor's actions, as long as the merit rises by at most `slack` in all.
+def without_traces(policy: Floats, trace: float) -> Floats:
+    kept = np.where(policy < trace, 0, policy)
+    return policy_of(kept, kept)
 
-    Pairs go in the order of their `worth`, a first-order estimate that can miss an important one. So they are tried in
-    groups, and a group that costs too much is split.
+
+def pruned(policy: Floats, anchor: Floats, worth: Floats, is_cheap: Callable[[Floats], bool], trials: int) -> Floats:
+    """Move probability back to the anchor's actions, as long as the result `is_cheap`.
+
+    `worth` is a first-order estimate of what each pair's probability buys, in units of what may be given back. It can
+    miss an important pair, so pairs are tried in groups, from the least worth up, and a group that fails is split.
     """
-    most = merit(point) + slack
-
-    def tried(policy: Floats) -> Point | None:
-        trial = Point(point.space, policy, point.law)
-        return trial if np.isfinite(trial.law).all() and merit(trial) <= most else None
-
-    for trace in (TRACE, TRACE**2):
-        kept = np.where(point.policy < trace, 0, point.policy)
-        if (trial := tried(policy_of(kept, kept))) is not None:
-            point = trial
-            break
-    deviating = np.flatnonzero((point.policy > 0) & (anchor == 0))
-    groups = [deviating[np.argsort(worth.ravel()[deviating], kind="stable")]]
+    deviating = np.flatnonzero((policy > 0) & (anchor == 0) & (worth < 1))
+    deviating = deviating[np.argsort(worth.ravel()[deviating], kind="stable")]
+    groups = np.split(deviating, np.searchsorted(worth.ravel()[deviating].cumsum(), GROUPS))
+    groups = [group for group in groups if len(group)]
     for _ in range(trials):
-        if not groups or not len(groups[0]):
+        if not groups:
             break
         group = groups.pop(0)
-        if (trial := tried(_reverted(point.policy, anchor, group))) is not None:
-            point = trial
-        elif len(group) > 1 and worth.flat[group[0]] < slack:
-            groups = sorted([*np.array_split(group, 2), *groups], key=lambda each: worth.flat[each[0]] / len(each))
-    return point
+        if is_cheap(trial := _reverted(policy, anchor, group)):
+            policy = trial
+        elif len(group) > 1:
+            groups = sorted([*np.array_split(group, 2), *groups], key=lambda each: worth.flat[each[-1]] / len(each))
+    return next(filter(is_cheap, (without_traces(policy, trace) for trace in TRACES)), policy)
 
 
 def _reverted(policy: Floats, anchor: Floats, pairs: Ints) -> Floats:
     kept = policy.copy()
     kept.flat[pairs] = 0
-    returned = (policy - kept).sum(axis=1, keepdims=True)
-    whole = ~((kept > 0) & (anchor == 0)).any(axis=1, keepdims=True) & (anchor.max(axis=1, keepdims=True) == 1)
-    return np.where(whole, anchor, kept + returned * anchor)
+    tidied = kept + (policy - kept).sum(axis=1, keepdims=True) * anchor
+    return policy_of(tidied, tidied)  # a row with one action left is exactly 1 there

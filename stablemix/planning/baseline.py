@@ -7,6 +7,7 @@ from functools import cached_property
 import numpy as np
 
 from stablemix.arrays import Bools, Floats
+from stablemix.chains.decay import DENSE_STATES
 from stablemix.chains.structure import Blocks, hops_from
 from stablemix.criteria import Criterion
 from stablemix.errors import ModelError
@@ -45,7 +46,9 @@ class Baseline:
         if np.ptp(mdp.r[mdp.mask]) > 0:
             if budget.max_recovery_cost != math.inf:
                 spendable = None if least is None else max(optimum.gain - least, 0)
-                recovery = RecoveryLimit(self.free_optimum, optimum, spendable, budget.max_recovery_cost)
+                recovery = RecoveryLimit(
+                    self.free_optimum, optimum, spendable, budget.max_recovery_cost, self.far_start
+                )
             if least is not None:
                 constraints = [*constraints, gain_floor(mdp.r, min(least, optimum.gain), optimum.gain)]
                 if no_budget(mdp.r, least, optimum.gain) and self.target is None:
@@ -56,6 +59,21 @@ class Baseline:
         return Problem(
             self._space(allowed), coordinates, criterion, constraints, recovery, optimum, self.admits, tuning
         )
+
+    @cached_property
+    def steps_home(self) -> Floats:
+        """The expected number of steps from each state to the optimum's heaviest one."""
+        law = self.optimum.stationary
+        heaviest, ticks = law.argmax(), np.ones(len(law))
+        ticks[heaviest] -= 1 / law[heaviest]  # the mean time between visits, so that the ticks average 0
+        steps = self.optimum.chain.long_run.bias(ticks)
+        return np.nan_to_num(steps - steps[heaviest]).clip(0, 1e100)
+
+    @cached_property
+    def far_start(self) -> Floats | None:
+        """The state farthest from there, as a law, if the model is too large for every start to be cheap."""
+        n = self.optimum.mdp.n_states
+        return None if n <= DENSE_STATES else np.eye(1, n, int(self.steps_home.argmax()))[0]
 
     def _space(self, allowed: Bools) -> Space:
         return self._whole_space if allowed is self.allowed else Space.of(self.optimum.mdp, allowed)

@@ -4,8 +4,8 @@ from dataclasses import replace
 
 import numpy as np
 
-from stablemix.arrays import Floats
-from stablemix.chains.structure import blocks
+from stablemix.arrays import Bools, Floats, Ints
+from stablemix.chains.structure import blocks, hops_from
 from stablemix.errors import PlanningError
 from stablemix.evaluation import Evaluation
 from stablemix.mdp import MDP
@@ -67,14 +67,31 @@ def within_limits(free: Baseline, constraints: list[Linear]) -> Baseline:
     raise PlanningError("No policy with one steady state meets the limits.", optimum)
 
 
-def _ruling_out(baseline: Baseline, constraints: list[Linear]) -> Baseline:
-    """A limit with no room, such as a share of at most 0, rules out its pairs and those that can lead to them."""
-    mdp, optimum = baseline.optimum.mdp, baseline.optimum
-    safe = mdp.mask.copy()
+def permitted(mdp: MDP, constraints: list[Linear]) -> Bools:
+    """The pairs that no limit forbids. One with no room, such as a share of at most 0, forbids all that it counts."""
+    mask = mdp.mask.copy()
     for each in constraints:
         if each.most <= each.quantity[mdp.mask].min():
-            safe &= each.quantity <= each.most
-    while (risky := safe & (mdp.P @ ~safe.any(axis=1) > 0).reshape(safe.shape)).any():
+            mask &= each.quantity <= each.most
+    return mask
+
+
+def reaching(mdp: MDP, pairs: Bools, states: Ints) -> Bools:
+    """Where these pairs alone can lead to those states."""
+    return np.isfinite(hops_from(mdp.chain(pairs.astype(float)).T.tocsr(), states))
+
+
+def _ruling_out(baseline: Baseline, constraints: list[Linear]) -> Baseline:
+    """In the steady state, rule out the forbidden pairs and those that can lead to where one would be needed."""
+    mdp, optimum = baseline.optimum.mdp, baseline.optimum
+    safe, recurrent = permitted(mdp, constraints), np.flatnonzero(optimum.chain.blocks.recurrent)
+    if (safe == mdp.mask).all():
+        return baseline
+    while True:
+        stuck = ~(reaching(mdp, safe, recurrent) & safe.any(axis=1))
+        risky = safe & (mdp.P @ stuck > 0).reshape(safe.shape)
+        if not risky.any():
+            break
         safe &= ~risky
     if (optimum.policy * ~safe)[optimum.chain.blocks.recurrent].any():
         return baseline

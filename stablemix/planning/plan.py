@@ -24,6 +24,7 @@ from stablemix.planning.record import PlanRecord
 from stablemix.planning.saving import read_plan, save_plan
 from stablemix.planning.tradeoff import Tradeoff
 from stablemix.plots import plan as plots
+from stablemix.plots.policy import Policies, plot_policy
 from stablemix.quantities import Quantity
 
 if TYPE_CHECKING:
@@ -134,11 +135,10 @@ class Plan(PlanRecord):
         write_policy(self.mdp, self.policy, path)
 
     def plot_policy(self, ax: Axes | None = None) -> Axes:
-        """Draw each action's probability by state, beside π*'s choice, on `ax` or a new figure. Returns the axes."""
-        core = self.core
-        policy = np.ma.masked_where(~core.mdp.mask, core.policy)
-        optimal = self.optimum.core.policy.argmax(axis=1)
-        return plots.plot_policy(policy, optimal, core.stationary, core.mdp.states, core.mdp.actions, ax)
+        """Draw the policy beside π*, on `ax` or a new figure. Tuple states get an axis each way. Returns the axes."""
+        core, mdp = self.core, self.mdp.core
+        tables = core.policy, self.optimum.core.policy, mdp.mask
+        return plot_policy(Policies(*tables, core.stationary, mdp.states, mdp.actions), ax)
 
     def plot_spectrum(self, ax: Axes | None = None) -> Axes:
         """Draw the eigenvalues under π* and the plan, or only the slowest on a large model. Returns the axes."""

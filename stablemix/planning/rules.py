@@ -9,12 +9,14 @@ import numpy as np
 
 from stablemix.arrays import Bools, Floats
 from stablemix.deadline import check_deadline
+from stablemix.errors import PlanningError
 from stablemix.evaluation import Evaluation
 from stablemix.optimize.constraints import Constraint
 from stablemix.optimize.coordinates import Coordinates
 from stablemix.optimize.path import Start
 from stablemix.optimize.problem import Problem
 from stablemix.optimize.space import Point, Space, policy_of
+from stablemix.planning.baseline import Baseline
 from stablemix.planning.optimal import solve_optimal
 
 SHARES = (0.85, 0.7, 0.5, 0.3, 0.1)  # of the largest parameter that fits: less randomness sometimes mixes faster
@@ -54,14 +56,10 @@ def softmax_family(advantage: Floats, allowed: Bools) -> Family:
     return Family(partial(softmax, advantage), *span)
 
 
-def tilted_family(optimum: Evaluation, space: Space) -> Family:
-    """The optimal policy for r − β T(s), where T is the expected number of steps to π*'s heaviest state under π*."""
-    mdp = optimum.mdp.replace(mask=space.allowed)
-    heaviest, ticks = optimum.stationary.argmax(), np.ones(mdp.n_states)
-    ticks[heaviest] -= 1 / optimum.stationary[heaviest]  # the mean time between visits, so that the ticks average 0
-    steps = optimum.chain.long_run.bias(ticks)
-    steps = np.nan_to_num(steps - steps[heaviest]).clip(0, 1e100)
-    actions = optimum.policy.argmax(axis=1)
+def tilted_family(optimum: Evaluation, allowed: Bools, steps: Floats) -> Family:
+    """The optimal policy for r − β T(s), where T is the expected `steps` to π*'s heaviest state."""
+    mdp = optimum.mdp.replace(mask=allowed)
+    actions = np.where(allowed, optimum.policy, -1).argmax(axis=1)
 
     def tilted(price: float) -> Floats:
         nonlocal actions
@@ -102,7 +100,7 @@ def tuned(space: Space, coordinates: Coordinates, family: Family, budgets: Seque
     def excess(parameter: float) -> float:
         nonlocal near
         point = Point(space, coordinates.nearest(family.policy(parameter)), near)
-        if not np.isfinite(point.law).all():
+        if not point.is_sound:
             return math.inf
         near = point.law
         return max(each.excess(point.occupancy) - each.tolerance for each in budgets)
@@ -121,13 +119,13 @@ def softened(policy: Floats, allowed: Bools, advantage: Floats) -> Floats:
 class Rules:
     """The simple rules for one problem. `budgets` are the constraints that they are tuned to use up."""
 
-    def __init__(self, problem: Problem, advantage: Floats, budgets: Sequence[Constraint]) -> None:
-        self.problem, self.advantage, self.budgets = problem, advantage, budgets
+    def __init__(self, problem: Problem, baseline: Baseline, budgets: Sequence[Constraint]) -> None:
+        self.problem, self.baseline, self.advantage, self.budgets = problem, baseline, baseline.advantage, budgets
         self._parameters: dict[str, float] = {}
         self._fullest: dict[str, Evaluation] = {}
         allowed = problem.space.allowed
         self._families = {
-            "softmax": softmax_family(advantage, allowed),
+            "softmax": softmax_family(self.advantage, allowed),
             "epsilon-greedy": Family(partial(epsilon_greedy, problem.anchor.policy, allowed), 1e-9, 1.0),
         }
 
@@ -135,8 +133,12 @@ class Rules:
     def names(self) -> list[str]:
         """The rules worth trying. The tilt takes a dozen solves, which pay on a large model only if it mixes slowly."""
         problem = self.problem
-        if problem.is_small or self.fullest("softmax").chain.quick_time() > problem.tuning.slow:
-            self._families["tilted"] = tilted_family(problem.anchor, problem.space)
+        if problem.is_small or self._pace("softmax") > problem.tuning.slow:
+            self._families["tilted"] = tilted_family(problem.anchor, problem.space.allowed, self.baseline.steps_home)
+            try:
+                self.fullest("tilted")
+            except PlanningError:  # a tilt can make a trap too deep for the solvers
+                del self._families["tilted"]
         return list(self._families)
 
     def fullest(self, name: str) -> Evaluation:
@@ -156,7 +158,7 @@ class Rules:
             def excess(trial: float) -> float:
                 result = self._member(name, trial)
                 allowance = recovery.allowance(result.gain, result.chain.quick_time())
-                return recovery.cost(result) / (allowance + recovery.rounding) - 1
+                return recovery.cost(result) / max(allowance, recovery.rounding, 1e-300) - 1
 
             parameter = largest_fitting(excess, family.low, parameter, 0.03)
             best = self._member(name, parameter)
@@ -180,7 +182,10 @@ class Rules:
 
     @cached_property
     def _soonest(self) -> str:
-        return min(self.names, key=lambda name: self.fullest(name).chain.quick_time())
+        return min(self.names, key=self._pace)
+
+    def _pace(self, name: str) -> float:
+        return self.fullest(name).chain.quick_time(start=self.baseline.far_start)
 
     def first_start(self) -> Floats:
         return self.fullest("tilted" if self._soonest == "tilted" else "softmax").policy
@@ -189,7 +194,7 @@ class Rules:
         """As many as the model's size affords: any `warm` ones, the rules, and random variations."""
         problem, rng = self.problem, np.random.default_rng(seed or 0)
         allowed, tuning = problem.space.allowed, problem.tuning
-        count = max(1, round(tuning.effort * (tuning.starts if problem.is_small else 1)))
+        count = tuning.starts(problem.space.n)
         found = [softened(policy, allowed, self.advantage) for policy in (*warm, self.first_start())]
         base = softened(self.fullest("softmax").policy, allowed, self.advantage)
         while len(found) < count:

@@ -3,13 +3,12 @@
 import numpy as np
 
 from stablemix.arrays import Bools
-from stablemix.chains.structure import hops_from
 from stablemix.errors import PlanningError
 from stablemix.evaluation import Evaluation
 from stablemix.mdp import MDP
 from stablemix.optimize.constraints import Linear
 from stablemix.planning.baseline import Baseline, unconstrained
-from stablemix.planning.constrained import side_constraints, within_limits
+from stablemix.planning.constrained import permitted, reaching, side_constraints, within_limits
 from stablemix.planning.optimal import Optimum, solve_optimal
 from stablemix.planning.options import Request
 from stablemix.planning.targeted import with_target
@@ -56,18 +55,11 @@ def _affordable(optimum: Evaluation, solved: Optimum, request: Request) -> Bools
 
 
 def _without_forbidden(anchor: Evaluation, constraints: list[Linear]) -> Bools:
-    """A limit with no room, such as a share of at most 0, forbids its pairs in every state that has another action.
-
-    A state that could never reach the steady state without them keeps them.
-    """
+    """The permitted pairs, in every state that has one. A state that would be stuck with those keeps the anchor's."""
     mdp = anchor.mdp
-    mask = mdp.mask.copy()
-    for each in constraints:
-        if each.most <= each.quantity[mdp.mask].min():
-            mask &= each.quantity <= each.most
+    mask = permitted(mdp, constraints)
     if (mask == mdp.mask).all():
         return mask
     mask = np.where(mask.any(axis=1, keepdims=True), mask, mdp.mask)
-    recurrent = np.flatnonzero(anchor.chain.blocks.recurrent)
-    reaching = np.isfinite(hops_from(mdp.chain(mask.astype(float)).T.tocsr(), recurrent))
-    return np.where(reaching[:, None], mask, mask | (anchor.policy > 0))
+    free = reaching(mdp, mask, np.flatnonzero(anchor.chain.blocks.recurrent))
+    return np.where(free[:, None], mask, mask | (anchor.policy > 0))

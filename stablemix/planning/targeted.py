@@ -6,7 +6,7 @@ from dataclasses import replace
 import numpy as np
 import scipy.sparse as sp
 
-from stablemix.arrays import Bools, Floats, group_sums, summing
+from stablemix.arrays import Bools, Floats, Ints, Sparse, group_sums, row_of_entries, summing
 from stablemix.chains.linear import Pattern
 from stablemix.chains.structure import blocks
 from stablemix.errors import PlanningError
@@ -21,6 +21,7 @@ from stablemix.planning.linear_programs import linprog
 from stablemix.planning.routing import with_one_class
 from stablemix.planning.rules import uniform
 
+SMALLEST_COEFFICIENT = 1e-4
 MOST_STATES = 20_000
 MOST_STATES_WITH_FILL = 1500
 
@@ -61,12 +62,26 @@ def _check_size(mdp: MDP) -> None:
         )
 
 
+def _balance(mdp: MDP, pairs: Ints) -> Sparse:
+    """Each state's outflow less its inflow, as a matrix on the pairs' occupancies.
+
+    HiGHS takes a coefficient under 1e-9 for 0, so a row that holds a rare move is scaled up.
+    """
+    moves, states = mdp.P[pairs].tocoo(), pairs // mdp.n_actions
+    moves.data[moves.col == states[moves.row]] = 0
+    rows = sp.csr_array(summing(states, mdp.n_states) * moves.sum(axis=1) - moves.T)
+    rows.eliminate_zeros()
+    smallest = np.ones(mdp.n_states)
+    np.minimum.at(smallest, row_of_entries(rows), np.abs(rows.data))
+    return sp.diags_array(np.clip(SMALLEST_COEFFICIENT / smallest, 1, 1e8)) @ rows
+
+
 def _best_near(mdp: MDP, target: Floats, constraints: list[Linear], least: Floats | None = None) -> Floats:
     """The occupancy x ≥ least with the most gain, among those whose law is nearest to the target."""
     pairs, n = np.flatnonzero(mdp.mask), mdp.n_states
     own, eye = summing(pairs // mdp.n_actions, n), sp.eye_array(n)
     # The variables are x, and what each state's mass lacks and has to spare.
-    blocks_of_rows = [[own - mdp.P[pairs].T, None, None], [np.ones((1, len(pairs))), None, None], [own, eye, -eye]]
+    blocks_of_rows = [[_balance(mdp, pairs), None, None], [np.ones((1, len(pairs))), None, None], [own, eye, -eye]]
     distance = np.r_[np.zeros(len(pairs)), np.ones(2 * n)]
     limits = [np.r_[(each.quantity.ravel()[pairs] - each.most) / each.scale, np.zeros(2 * n)] for each in constraints]
     floor = np.r_[np.zeros(len(pairs)) if least is None else least.ravel()[pairs], np.zeros(2 * n)]

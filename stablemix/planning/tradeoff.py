@@ -14,13 +14,11 @@ from stablemix.optimize import rounding
 from stablemix.optimize.constraints import Ball, Constraint, gain_floor
 from stablemix.optimize.path import Start
 from stablemix.optimize.problem import Problem
-from stablemix.optimize.search import NEGLIGIBLE, Search
+from stablemix.optimize.search import Search
 from stablemix.planning.options import Request
 from stablemix.planning.rules import Rules, softened, uniform
 from stablemix.planning.steady_state import baseline_for
 from stablemix.threads import one_blas_thread
-
-WORTHWHILE = 0.02  # of the criterion's scale: the least that a whole budget must buy at the margin
 
 
 class Tradeoff:
@@ -51,7 +49,7 @@ class Tradeoff:
         """The simple rules, tuned to the constraints that the optimum leaves room in."""
         if budgets is None:
             budgets = [each for each in problem.constraints if each not in self.baseline.constraints]
-        return Rules(problem, self.baseline.advantage, budgets)
+        return Rules(problem, self.baseline, budgets)
 
     def search(self, problem: Problem, known: Sequence[Evaluation], warm: Callable[[Rules], list[Floats]]) -> Search:
         """Descend from the simple rules and any `warm` policies. The result is no worse than the `known` that fit."""
@@ -81,8 +79,8 @@ class Tradeoff:
             pass
         elif criterion.whole:
             search = self._most_gain(search.problem, value, best)
-        elif search.marginal_return < WORTHWHILE * criterion.scale(value) or criterion.obstacle(best):
-            search = self._least_budget(search, value + NEGLIGIBLE * criterion.scale(value))
+        else:
+            search = self._thriftier(search, value)
         best = search.tidy()
         final = float(criterion.estimate(best))
         return best, [*(step for step in history if step > final), final]
@@ -97,7 +95,7 @@ class Tradeoff:
         if any(search.best_score[:2]):
             fastest = self.search(problem, [search.best], lambda _: [search.best.policy])
             if fastest.best_score.objective <= ceiling and not self.criterion.whole:
-                fastest = self._least_budget(fastest, ceiling)
+                fastest = self._least_budget(fastest, ceiling, 0.5)
             if fastest.best_score.objective > ceiling:
                 return fastest.best, False
             search = self._most_gain(problem, ceiling, fastest.best)
@@ -115,19 +113,37 @@ class Tradeoff:
         """The problem of losing the least, in units of the gain at stake, with the criterion under a ceiling."""
         return replace(problem, cost=(self.optimum.gain - self.optimum.mdp.r) / (at_stake or 1.0), ceiling=ceiling)
 
-    def _least_budget(self, search: Search, goal: float) -> Search:
+    def _thriftier(self, search: Search, value: float) -> Search:
+        """If the last part of the budget bought next to nothing, a search that does without it."""
+        slack = search.slack()
+        if self.criterion.obstacle(search.best):
+            search.to_beat += slack  # many policies tie here, and only rounding tells them apart
+            return self._least_budget(search, value + slack, 0.5)
+        # Returns diminish, so the price at the margin tells the most that the slack can save.
+        saving = min(slack / search.marginal_return, 0.5) if search.marginal_return else 0.5
+        return (
+            self._least_budget(search, value + slack, saving) if saving >= self._precision(search.problem) else search
+        )
+
+    def _precision(self, problem: Problem) -> float:
+        """The least share of the gain given up that is worth a search to win back."""
+        return 0.1 if problem.is_small else 0.5
+
+    def _least_budget(self, search: Search, goal: float, saving: float) -> Search:
         """The least budget that still reaches the goal, by bisection. Here the criterion is too flat to be a limit."""
-        problem, optimum, too_little = search.problem, self.optimum, 0.0
+        problem, optimum, too_little, goal = search.problem, self.optimum, 0.0, min(goal, search.to_beat)
         if problem.score(optimum) <= search.best_score._replace(objective=goal):
             return Search(problem, self.deadline)
-        for attempt in range(10 if problem.is_small else 3):
+        for attempt in range(10 if problem.is_small else 2):
             enough = optimum.gain - search.best.gain
-            if self.deadline.stopped or enough <= 1.15 * too_little + 1e-9 * abs(optimum.gain):
+            if self.deadline.stopped or (1 - self._precision(problem)) * enough <= too_little + 1e-9 * abs(
+                optimum.gain
+            ):
                 break
-            cut = 2 ** (attempt + 1) if attempt or not problem.is_small else 1.15
-            budget = math.sqrt(too_little * enough) if too_little else enough / cut
+            budget = math.sqrt(too_little * enough) if too_little else enough * (1 - saving) / 2**attempt
             floor = gain_floor(optimum.mdp.r, optimum.gain - budget, optimum.gain)
             thriftier = Search(replace(problem, constraints=[*self.baseline.constraints, floor]), self.deadline, goal)
+            thriftier.to_beat = search.to_beat
             start = [Start(softened(search.best.policy, problem.space.allowed, self.baseline.advantage))]
             thriftier.run(start.copy, "Saving gain", math.inf if problem.is_small else 1)
             if thriftier.best_score <= search.best_score._replace(objective=goal):

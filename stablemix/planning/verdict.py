@@ -88,7 +88,7 @@ def _why_little(plan: PlanRecord) -> str:
             tradeoff = Tradeoff(plan.mdp, request)
         except (ModelError, PlanningError):  # without its target, the model may have no single steady state
             continue
-        problem = tradeoff.problem(request)
+        problem = replace(tradeoff.problem(request), cost=None)  # rank by speed alone, whatever the weight
         rule = min(tradeoff.rules(problem).candidates(), key=problem.score).on(plan.mdp)
         if _is_clearly_faster(plan, rule, plan) and rule.chain.quick_time() <= plan.chain.quick_time():
             lost = plan.optimum.gain - rule.gain

@@ -1,22 +1,21 @@
-"""Plot a plan beside the optimum: the policy, the spectrum, the response to a shock, and the frontier."""
+"""Plot a plan beside the optimum: the spectrum, the response to a shock, and the frontier."""
 
 from __future__ import annotations
 
 import math
 import textwrap
-from collections.abc import Hashable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from stablemix.arrays import Floats, Ints
+from stablemix.arrays import Floats
 from stablemix.plots.canvas import get_axes, plain_text
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
-MOST_COLUMNS = 120
 COLOURS = ("tab:red", "tab:blue")  # the optimum's, and the plan's
 STYLES: dict[str, dict[str, Any]] = {
     "frontier": {"label": "frontier", "color": "tab:blue", "marker": "o", "zorder": 3},
@@ -38,26 +37,6 @@ STYLES: dict[str, dict[str, Any]] = {
     "softmax": {"label": "tuned softmax", "color": "tab:orange", "marker": "s", "markersize": 4, "linestyle": "--"},
     "epsilon-greedy": {"label": "tuned ε-greedy", "color": "tab:green", "marker": "^", "linestyle": ":"},
 }
-
-
-def plot_policy(
-    policy: Floats, optimal: Ints, law: Floats, states: Sequence[Hashable], actions: Sequence[Hashable], ax: Axes | None
-) -> Axes:
-    """Each action's probability by state, with a dot on π*'s choice. A large model shows its busiest states."""
-    ax = get_axes(ax, (9, 3.5))
-    shown = np.sort(np.argsort(-law, kind="stable")[:MOST_COLUMNS])
-    fitting = max(5, int(ax.bbox.width / ax.figure.dpi * 5))  # labels across the axes
-    ax.set_facecolor("lightgrey")
-    image = ax.imshow(policy[shown].T, cmap="Blues", vmin=0, vmax=1, aspect="auto", interpolation="nearest")
-    ax.figure.colorbar(image, ax=ax, label="probability")
-    ax.plot(optimal[shown], ".", color="tab:red", markersize=4)
-    for axis, labels, most in ((ax.xaxis, [states[s] for s in shown], fitting), (ax.yaxis, actions, 20)):
-        ticks = range(0, len(labels), math.ceil(len(labels) / most))
-        axis.set_ticks(ticks, [plain_text(str(labels[k])[:24]) for k in ticks], fontsize="x-small")
-    ax.tick_params(axis="x", labelrotation=90)
-    which = "state" if len(shown) == len(states) else f"state (the {len(shown)} busiest)"
-    ax.set(xlabel=which, ylabel="action", title="The policy; red dots mark the optimum's action")
-    return ax
 
 
 def plot_spectrum(spectra: Mapping[str, tuple[NDArray[np.inexact], float]], title: str, ax: Axes | None) -> Axes:

@@ -96,7 +96,7 @@ def _solve(problem: Any, solver: str, deadline: Deadline) -> None:
         options["time_limit_secs" if solver == "SCS" else "time_limit"] = max(deadline.seconds_left, 1e-3)
     try:
         with warnings.catch_warnings(action="ignore", category=UserWarning):
-            data, reductions, inverse = problem.get_problem_data(solver)
+            data, reductions, inverse = problem.get_problem_data(solver, solver_opts=options)
             raw = reductions.solve_via_data(problem, data, solver_opts=options)
             if solver in INTERRUPTED and raw["info"][INTERRUPTED[solver][0]] == INTERRUPTED[solver][1]:
                 raise KeyboardInterrupt

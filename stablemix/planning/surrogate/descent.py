@@ -33,7 +33,7 @@ def solve_by_descent(program: Program, advantage: Floats, tuning: Tuning, deadli
     if not program.space.has_choice:
         return Solution(program.x(best), value, 0.0)
     exact = program.space.n <= schatten.DENSE_UP_TO or program.norm == "frobenius"
-    schedule = tuning.exact_surrogate if exact else tuning.rough_surrogate if rough else tuning.probed_surrogate
+    schedule = tuning.exact_surrogate if exact else tuning.probed_surrogate[: -1 if rough else None]
     upper, descent, softness = program.optimum.gain, None, Softness(0)
 
     def keep_if_better(point: Point) -> None:
@@ -51,7 +51,9 @@ def solve_by_descent(program: Program, advantage: Floats, tuning: Tuning, deadli
             if number in (1, 3):  # the curvature of the far softer stages misleads
                 descent.sqp.forget()
             objective, inequalities = partial(soft_objective, program, softness), list(map(Inequality.of, constraints))
-            descent.run(objective, inequalities, tuning.evaluations(evaluations), deadline)
+            descent.run(
+                objective, inequalities, tuning.evaluations(evaluations, program.space.n if rough else 1), deadline
+            )
             if exact and p >= SHARP:  # probes are too noisy to give a useful dual point
                 keep_if_better(descent.point)
                 upper = min(upper, _upper_bound(program, descent, constraints, p, value))

@@ -122,4 +122,4 @@ def lifted_space(mdp: MDP) -> Space:
     allowed, owner = mdp.mask[mdp.P.indices], number.ravel()[row_of_entries(mdp.P)]
     ends = np.flatnonzero(allowed), number[mdp.P.indices][allowed]
     successors = sp.csr_array((np.ones(allowed.sum()), ends), shape=(allowed.size, int(mdp.mask.sum())))
-    return Space(successors, allowed, owner, mdp.P.data)
+    return Space(successors, allowed, owner, mdp.P.data, mdp.phase[np.nonzero(mdp.mask)[0]])
