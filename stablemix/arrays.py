@@ -116,9 +116,12 @@ def normalised_rows(
     bad = np.flatnonzero(~((matrix.data >= -ROUNDED_ZERO) & np.isfinite(matrix.data)))
     if len(bad):
         entry = bad[0]
+        row = matrix.data[rows == rows[entry]]
+        is_generator = np.isfinite(row).all() and (row < 0).sum() == 1 and abs(row.sum()) <= NEVER_ROUNDING * row.max()
+        hint = " The row sums to 0, as a generator's does. For rates, use MDP.from_rates." if is_generator else ""
         raise ModelError(
             f"{name_row(rows[entry])}: the probability of {name_column(matrix.indices[entry])} "
-            f"is {matrix.data[entry]:g}, but it must lie between 0 and 1."
+            f"is {matrix.data[entry]:g}, but it must lie between 0 and 1.{hint}"
         )
     np.maximum(matrix.data, 0, out=matrix.data)
     sums = _row_sums(matrix)

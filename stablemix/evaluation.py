@@ -11,10 +11,11 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from stablemix.arrays import Floats, read_only
-from stablemix.chains import AtLeast, Chain
-from stablemix.chains.mixing import AtLeastMean, evolve
+from stablemix.chains import Chain
+from stablemix.chains.continuous import chain_of
+from stablemix.chains.mixing import LowerBound
 from stablemix.errors import ModelError
-from stablemix.formatting import format_slem, format_steps
+from stablemix.formatting import format_slem, format_steps, per, units
 from stablemix.mdp import MDP, as_mdp
 from stablemix.quantities import Quantity, as_quantity
 
@@ -33,7 +34,8 @@ class Evaluation:
     the analysis: they have no mass, and the gain of a restart. A `start` is a state's label or a law.
 
     If the model has a `period`, distances are to the steady cycle at the same hour, and the SLEM and the bound leave
-    out the clock's roots of unity.
+    out the clock's roots of unity. If it has a `unit` of time, that takes the place of a step throughout: times have
+    their continuous-time values, sums over steps are integrals, and the SLEM and the bound are factors per unit.
     """
 
     mdp: MDP
@@ -46,12 +48,21 @@ class Evaluation:
     def chain(self) -> Chain:
         """The induced chain M = ΠP on the analysed states. It holds the values that have been computed."""
         core = self.mdp.core
-        return Chain(core.chain(self.policy[self.mdp.analysed]), core.initial, core.phase)
+        return chain_of(core.chain(self.policy[self.mdp.analysed]), core.initial, core.phase, core.rate)
 
     @cached_property
     def core(self) -> "Evaluation":
         """The same policy on the analysed states alone."""
         return self._sharing_chain(self.mdp.core, self.policy[self.mdp.analysed])
+
+    @cached_property
+    def uniformised(self) -> "Evaluation":
+        """In continuous time, the same policy with each step of P counted as 1. The optimiser descends on this."""
+        if self.mdp.rate is None:
+            return self
+        steps = Evaluation(self.mdp.replace(unit=None, rate=None), self.policy)
+        vars(steps)["chain"] = self.chain.uniformised
+        return steps
 
     def on(self, mdp: MDP) -> "Evaluation":
         """The same policy on a model whose core this one is. The other states take their first available action."""
@@ -92,18 +103,18 @@ class Evaluation:
     def bias(self) -> Floats:
         """h(s) = Σₜ (E[rₜ | s] − gain): what a start earns in all, beyond the gain. Its long-run average is 0."""
         surplus = ((self.policy * self.mdp.r).sum(axis=1) - self.gain_by_state)[self.mdp.analysed]
-        pinned = self.chain.long_run.bias(surplus)
+        pinned = self.chain.long_run.bias(surplus) * self.mdp.step_time
         return read_only(self._on_all_states(pinned - self.chain.long_run.averages(pinned)))
 
     @property
     def slem(self) -> float:
         """The second largest modulus among M's eigenvalues."""
-        return self.chain.mode.value
+        return self.chain.slem
 
     @property
     def slem_error(self) -> float:
         """An estimate of how far `slem` can be from the truth."""
-        return self.chain.mode.error
+        return self.chain.slem_error
 
     @property
     def bound(self) -> float:
@@ -152,28 +163,34 @@ class Evaluation:
         )
         return f"it has {found.n_classes:,} recurrent classes, and {'is ' if sizes[trap] == 1 else ''}{where}"
 
-    def tv_curve(self, steps: int, start: Law = None) -> Floats:
-        """The total variation from η at t = 0, ..., steps: from `start`, or else the worst at each step."""
-        return self.chain.tv_curve(steps, self._start(start))
+    def tv_curve(self, steps: int, start: Law = None, *, every: float = 1) -> Floats:
+        """The total variation from η at t = 0, ..., steps: from `start`, or else the worst at each step.
+
+        In continuous time, `every` spaces the points: they are at 0, every, ..., steps · every.
+        """
+        return self.chain.tv_curve(steps, self._start(start), every)
 
     def limit(self, start: Law) -> Floats:
         """The long-run law from a start. It is `stationary`, unless there are several recurrent classes."""
         return self._on_all_states(self.chain.limit(self._start(start)))
 
-    def settled(self, start: Law, step: int = 0) -> Floats:
-        """What distances are measured from at a step: `limit(start)`, or with a clock that hour's steady law."""
-        return self._on_all_states(self.chain.settled(analysed_law(self.mdp, start), step))
+    def steady_cycle(self, start: Law) -> Floats:
+        """(period, S): the laws that a fleet from `start` tends to. Row t mod period is the one at step t.
 
-    def laws(self, steps: int, start: Law) -> Iterator[Floats]:
-        """The law of the state at t = 0, ..., steps."""
+        With no clock there is one row, `limit(start)`.
+        """
+        return np.array([self._on_all_states(law) for law in self.chain.steady_cycle(analysed_law(self.mdp, start))])
+
+    def laws(self, steps: int, start: Law, *, every: float = 1) -> Iterator[Floats]:
+        """The law of the state at t = 0, ..., steps, or in continuous time at those multiples of `every`."""
         first = analysed_law(self.mdp, start)
-        return map(self._on_all_states, islice(evolve(self.chain.forward, first), steps + 1))
+        return map(self._on_all_states, islice(self.chain.laws(first, every), steps + 1))
 
-    def response(self, steps: int, start: Law, quantity: Quantity = None) -> Floats:
-        """A fleet's mean reward, or mean `quantity`, at t = 0, ..., steps after it is put in `start`."""
+    def response(self, steps: int, start: Law, quantity: Quantity = None, *, every: float = 1) -> Floats:
+        """A fleet's mean reward, or mean `quantity`, at t = 0, ..., steps (times `every`) after a shock to `start`."""
         table = self.mdp.r if quantity is None else as_quantity(self.mdp, quantity, "The quantity")
         per_state = (self.policy * table).sum(axis=1)
-        return np.array([law @ per_state for law in self.laws(steps, start)])
+        return np.array([law @ per_state for law in self.laws(steps, start, every=every)])
 
     def to_dict(self) -> dict[str, object]:
         """The headline values, fit for JSON: an infinite mixing time is None."""
@@ -186,17 +203,22 @@ class Evaluation:
             "slem": self.slem,
             "slem_error": self.slem_error,
             "bound": self.bound,
-            "mixing_time": None if steps == math.inf else int(steps),
-            "mixing_time_is_exact": not isinstance(steps, AtLeast),
+            "mixing_time": None if steps == math.inf else (int(steps) if isinstance(steps, int) else float(steps)),
+            "mixing_time_is_exact": not isinstance(steps, LowerBound),
             "mean_mixing_time": None if mean == math.inf else float(mean),
-            "mean_mixing_time_is_exact": not isinstance(mean, AtLeastMean),
+            "mean_mixing_time_is_exact": not isinstance(mean, LowerBound),
+            "unit": self.mdp.unit or "step",
         }
 
     def __str__(self) -> str:
-        return (
+        text = (
             f"gain {self.gain:.7g}, SLEM {format_slem(self.slem, self.slem_error)}, "
             f"bound {format_slem(self.bound)}, mixing time {format_steps(self.mixing_time())}"
-        ) + (f" ({self.why_never})" if self.why_never else "")
+        )
+        if self.why_never:
+            text += f" ({self.why_never})"
+        unit = self.mdp.unit
+        return text if unit is None else f"{text} (times in {units(unit)}, the rest {per(unit)})"
 
     def __repr__(self) -> str:
         return f"<{type(self).__name__} with gain {self.gain:.7g} on {self.mdp!r}>"

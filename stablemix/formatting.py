@@ -4,6 +4,8 @@ import html
 import math
 from collections.abc import Sequence
 
+COUNTABLE = ("step", "millisecond", "second", "minute", "hour", "shift", "day", "week", "month", "quarter", "year")
+
 
 def format_slem(value: float, error: float = 0.0) -> str:
     """Four decimals, more where the gap 1 − value needs them, and fewer where the error forbids them.
@@ -26,6 +28,34 @@ def format_steps(steps: int | float) -> str:
         return "never"
     mark = ">=" if repr(steps).startswith(">=") else ""
     return mark + (f"{steps:.0f}" if 1000 <= steps < 10**12 else f"{steps:.4g}")
+
+
+def units(unit: str | None) -> str:
+    """A model's unit of time in the plural. A name that may be a symbol stays as it is.
+
+    >>> units(None), units("day"), units("min")
+    ('steps', 'days', 'min')
+    """
+    name = unit or "step"
+    return f"{name}s" if name in COUNTABLE else name
+
+
+def per(unit: str | None) -> str:
+    """The words after a gain.
+
+    >>> per(None), per("hour")
+    ('a step', 'per hour')
+    """
+    return "a step" if unit is None else f"per {unit}"
+
+
+def format_duration(time: float, unit: str | None) -> str:
+    """A finite time with its unit.
+
+    >>> format_duration(1, None), format_duration(12.345, "minute")
+    ('1 step', '12.35 minutes')
+    """
+    return f"{format_steps(time)} {(unit or 'step') if time == 1 else units(unit)}"
 
 
 def format_table(header: Sequence[str], rows: Sequence[Sequence[str]]) -> str:

@@ -87,6 +87,7 @@ def compare(
     timesteps, seeds = whole("timesteps", timesteps, 1), whole("seeds", seeds, 1, MOST_SEEDS)
     rollouts, workers = whole("rollouts", rollouts, 2, MOST_ROLLOUTS), _checked_workers(workers, client)
     mdp = model_to_plan(env, end_reward)
+    mdp.require_steps("compare", "frontier(mdp) sets the plans beside the optimum and the simple rules.")
     given: dict[str, object] = {
         "delta": delta,
         "max_gain_loss": max_gain_loss,

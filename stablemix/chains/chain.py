@@ -1,20 +1,32 @@
 """A valid transition matrix, with each figure computed on first use."""
 
+import cmath
 import math
+from collections.abc import Iterator
 from functools import cached_property
 
 import numpy as np
 
 from stablemix.arrays import Floats, Ints, Sparse
 from stablemix.chains import decay, mixing, periods, structure
-from stablemix.chains.cycle_spectrum import cycle_bound, cycle_mode
+from stablemix.chains.cycle_spectrum import cycle_mode, cycle_norm
 from stablemix.chains.iteration import settled_average
 from stablemix.chains.long_run import LongRun
-from stablemix.chains.spectrum import Mode, second_singular_value, slowest_mode
+from stablemix.chains.spectrum import Mode, scaled, slowest_mode
 from stablemix.errors import ModelError
 from stablemix.threads import one_blas_thread
 
 SMALLEST_EPSILON = 1e-10
+
+
+def check_epsilon(epsilon: float) -> None:
+    if not SMALLEST_EPSILON <= epsilon < 1:
+        raise ModelError(f"epsilon must be at least {SMALLEST_EPSILON:g} and below 1, not {epsilon!r}.")
+
+
+def _check_every(every: float) -> None:
+    if every != 1:
+        raise ModelError("every is for a model in continuous time. In steps, slice the result.")
 
 
 class Chain:
@@ -75,6 +87,10 @@ class Chain:
             law = law + np.where(self.phase == (hour + step) % self.period, self.period * masses[hour] * limit, 0)
         return law
 
+    def steady_cycle(self, start: Floats) -> Floats:
+        """The `settled` laws of one period, in rows."""
+        return np.array([self.settled(start, step) for step in range(self.period)])
+
     def averages(self, reward: Floats) -> Floats:
         """The long-run average of a reward per state, from each start."""
         average = settled_average(self.matrix, reward) if self.n > 2000 else None
@@ -96,23 +112,44 @@ class Chain:
                 found = slowest_mode(self.matrix, self.blocks, self.long_run if self.irreducible else None)
         return found._replace(error=min(found.error, max(found.value, 1 - found.value)))
 
+    @property
+    def uniformised(self) -> "Chain":
+        """The chain in steps, which this one is already."""
+        return self
+
+    def exponent(self, eigenvalue: complex) -> complex:
+        """z such that the mode with this eigenvalue of M evolves as exp(z t)."""
+        return cmath.log(eigenvalue) if eigenvalue else complex(-math.inf)
+
+    @property
+    def slem(self) -> float:
+        return self.mode.value
+
+    @property
+    def slem_error(self) -> float:
+        return self.mode.error
+
     @cached_property
     def bound(self) -> float:
         """σ₂ ≥ SLEM, with TVₜ(s) ≤ σ₂ᵗ / (2√η(s)). It needs η > 0, and is 1 otherwise."""
         if not (self.irreducible and self.converges):
             return 1.0
-        if self.period > 1:
-            return cycle_bound(self.matrix, self.long_run.log_masses, self.phase)
-        return second_singular_value(self.matrix, self.long_run.log_masses)
+        u = self.long_run.log_masses / 2
+        return min(cycle_norm(scaled(self.matrix, u), u, self.phase), 1.0)
 
-    def tv_curve(self, steps: int, start: Floats | None = None) -> Floats:
+    def laws(self, start: Floats, every: float = 1) -> Iterator[Floats]:
+        """The laws at t = 0, 1, 2, ..."""
+        _check_every(every)
+        return mixing.evolve(self.forward, start)
+
+    def tv_curve(self, steps: int, start: Floats | None = None, every: float = 1) -> Floats:
+        _check_every(every)
         if not isinstance(steps, int | np.integer) or steps < 0:
             raise ModelError(f"steps must be a whole number, 0 or more, not {steps!r}.")
         return decay.curve(self._motion(start), int(steps))
 
     def mixing_time(self, epsilon: float = 0.25, start: Floats | None = None, exact: bool = False) -> int | float:
-        if not SMALLEST_EPSILON <= epsilon < 1:
-            raise ModelError(f"epsilon must be at least {SMALLEST_EPSILON:g} and below 1, not {epsilon!r}.")
+        check_epsilon(epsilon)
         if self._lasting_distance(start) > epsilon:
             return math.inf
         steps = self.slowest(epsilon, start, math.inf if exact else mixing.PATIENCE).steps
@@ -151,10 +188,13 @@ class Chain:
     def worst_start(self) -> int:
         """The state that is slowest to mix. If some never do, one in the lightest class that the chain keeps apart."""
         if self.converges:
-            return int(self.slowest(0.25).starts[0])
+            return self._slowest_start()
         label = self.cycles.label
         masses = np.bincount(label[label >= 0], self.stationary[label >= 0])
         return int(np.where(label >= 0, masses[label], np.inf).argmin())
+
+    def _slowest_start(self) -> int:
+        return int(self.slowest(0.25).starts[0])
 
     def _motion(self, start: Floats | None) -> decay.Motion:
         return decay.Motion(self.forward, self.stationary if start is None else self.settled(start), start, self.phase)

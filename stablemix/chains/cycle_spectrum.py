@@ -30,9 +30,9 @@ class Hour(NamedTuple):
     move: Deflated
 
 
-def hours(matrix: Sparse, u: Floats, phase: Ints) -> list[Hour]:
-    """For an irreducible chain with u = ½ log η."""
-    counts, balanced = np.bincount(phase), scaled(matrix, u)
+def hours(balanced: Sparse, u: Floats, phase: Ints) -> list[Hour]:
+    """From S and u = ½ log η."""
+    counts = np.bincount(phase)
     members, width = np.split(np.argsort(phase, kind="stable"), np.cumsum(counts)[:-1]), int(counts.max())
 
     def root(states: Ints) -> Floats:
@@ -47,9 +47,9 @@ def hours(matrix: Sparse, u: Floats, phase: Ints) -> list[Hour]:
     return found
 
 
-def cycle_bound(matrix: Sparse, log_masses: Floats, phase: Ints) -> float:
-    """σ₂, for an irreducible chain."""
-    return min(max(spectral_norm(hour.move) for hour in hours(matrix, log_masses / 2, phase)), 1.0)
+def cycle_norm(balanced: Sparse, u: Floats, phase: Ints) -> float:
+    """maxₖ ‖Bₖ‖₂. With one hour it is ‖S − q qᵀ‖₂."""
+    return max(spectral_norm(hour.move) for hour in hours(balanced, u, phase))
 
 
 def cycle_mode(matrix: Sparse, found: Blocks, phase: Ints) -> Mode:
@@ -72,7 +72,7 @@ def cycle_mode(matrix: Sparse, found: Blocks, phase: Ints) -> Mode:
 def _class_mode(matrix: Sparse, phase: Ints) -> Mode:
     """Of the p roots it takes the one that turns least: it rings as the fleet does when seen once a cycle."""
     u = LongRun(matrix, blocks(matrix)).log_masses / 2
-    cycle = hours(matrix, u, phase)
+    cycle = hours(scaled(matrix, u), u, phase)
     moves, period = [hour.move for hour in cycle], len(cycle)
     found, rate = _by_product(moves) if len(moves[0].right) <= DENSE_HOUR else _by_arnoldi(moves)
     modulus = abs(found.eigenvalue)

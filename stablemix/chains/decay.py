@@ -54,6 +54,10 @@ class Motion(NamedTuple):
         """Functions of the state, one in each column, less their steady means in each hour."""
         return values - (summing(self.phase, self.phase.max() + 1) @ (self._within_hour[:, None] * values))[self.phase]
 
+    def balanced(self, vector: Floats) -> Floats:
+        """A law or a deviation, less the steady law that has its mass in each hour."""
+        return vector - np.bincount(self.phase, vector)[self.phase] * self._within_hour
+
     @property
     def _within_hour(self) -> Floats:
         return self.steady * (self.phase.max() + 1)

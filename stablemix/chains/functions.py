@@ -2,7 +2,7 @@
 
 A chain is a square matrix of transition probabilities whose rows sum to 1: dense, sparse, a DataFrame with the same
 labels on both axes, or an `MDP` with one action. A start is a state, S probabilities, or a mapping or Series of them.
-An `MDP` brings its `period` with it.
+An `MDP` brings its `period` with it, or its `unit` of time, which then takes the place of a step.
 """
 
 import warnings
@@ -15,7 +15,8 @@ import scipy.sparse as sp
 from stablemix import arrays
 from stablemix.arrays import Floats, Ints, Labels, Numbers, Sparse
 from stablemix.chains.chain import Chain
-from stablemix.chains.mixing import AtLeast
+from stablemix.chains.continuous import chain_of
+from stablemix.chains.mixing import LowerBound
 from stablemix.errors import ModelError
 
 
@@ -26,6 +27,7 @@ class Model(Protocol):
     P: Sparse
     states: Labels
     period: int | None
+    rate: float | None
 
     @property
     def phase(self) -> Ints: ...
@@ -79,14 +81,14 @@ def slem(chain: Matrix) -> float:
         >>> round(slem([[0.9, 0.1], [0.3, 0.7]]), 12)
         0.6
     """
-    mode = _checked(chain).mode
-    if mode.error > 1e-6:
+    checked = _checked(chain)
+    if checked.slem_error > 1e-6:
         warnings.warn(
-            f"The SLEM {mode.value:.6g} may be off by {mode.error:.1g}: the eigenvalue is defective, "
+            f"The SLEM {checked.slem:.6g} may be off by {checked.slem_error:.1g}: the eigenvalue is defective, "
             "or the eigensolver did not converge. mixing_time does not have this weakness.",
             stacklevel=2,
         )
-    return mode.value
+    return checked.slem
 
 
 def mixing_time(chain: Matrix, epsilon: float = 0.25, start: object = None, *, exact: bool = False) -> int | float:
@@ -111,8 +113,8 @@ def mixing_time(chain: Matrix, epsilon: float = 0.25, start: object = None, *, e
     """
     checked = _checked(chain, start)
     steps = checked.mixing_time(epsilon, None if start is None else checked.initial, exact)
-    if isinstance(steps, AtLeast) and start is not None:
-        warnings.warn(f"The chain had not mixed after {steps - 1:,} steps, so this is a lower bound.", stacklevel=2)
+    if isinstance(steps, LowerBound) and start is not None:
+        warnings.warn(f"The chain had not mixed by the time {steps:g}, so this is a lower bound.", stacklevel=2)
     return steps
 
 
@@ -145,11 +147,11 @@ def _checked(chain: Matrix, start: object = None) -> Chain:
         matrix, lambda s: f"Row {states[s]!r} of the chain", lambda t: f"next state {states[t]!r}"
     )
     initial = None if start is None else _start_law(start, states)
-    if not isinstance(chain, Model) or chain.period is None:
+    if not isinstance(chain, Model) or (chain.period is None and chain.rate is None):
         return Chain(rows, initial)
     if len(chain.phase) < len(states):
-        raise ModelError("This model's clock covers only the states that it can reach. Pass mdp.core.")
-    return Chain(rows, initial, chain.phase)
+        raise ModelError("This model has states that it never reaches, and no time passes there. Pass mdp.core.")
+    return chain_of(rows, initial, chain.phase, chain.rate)
 
 
 def _labelled_matrix(chain: Matrix) -> tuple[Sparse, Labels]:

@@ -20,7 +20,9 @@ MOST_DOUBLINGS_IF_PERIODIC = 60  # a chain that does not converge, and is still 
 MOST_STORED = 2.5e8  # entries of M's powers: 2 GB
 
 
-class _LowerBound:
+class LowerBound:
+    """A number that prints with ">="."""
+
     def __format__(self, spec: str) -> str:
         return super().__format__(spec) if spec else repr(self)
 
@@ -28,12 +30,12 @@ class _LowerBound:
         return f">={super().__repr__()}"
 
 
-class AtLeast(_LowerBound, int):
+class AtLeast(LowerBound, int):
     """A mixing time that was too costly to get exactly. The true one is no shorter, and is usually equal."""
 
 
-class AtLeastMean(_LowerBound, float):
-    """The same of a mean mixing time."""
+class AtLeastMean(LowerBound, float):
+    """The same of a mean mixing time, or of a mixing time in continuous time."""
 
 
 class Mixing(NamedTuple):

@@ -136,11 +136,6 @@ def balancing(matrix: Sparse, u: Floats, rounds: int = 40) -> Floats:
     return u
 
 
-def second_singular_value(matrix: Sparse, log_masses: Floats) -> float:
-    """σ₂ = ‖D^(1/2) M D^(-1/2) − √η √ηᵀ‖₂ with D = diag(η), for an irreducible chain."""
-    return min(spectral_norm(_deflated(matrix, log_masses / 2, True)), 1.0)
-
-
 def spectral_norm(operator: Deflated) -> float:
     """‖S − right·leftᵀ‖₂. If ARPACK cannot separate the top singular values, the upper bound √(‖S‖₁‖S‖∞) + 1."""
     n = operator.matrix.shape[0]

@@ -28,7 +28,7 @@ POSTER_OPTIONS, BUDGET_OPTIONS = options_taken_by(StableLPAgent), options_taken_
 def add_options(parser: ArgumentParser, title: str, names: Iterable[str]) -> None:
     """A flag for each option, from its declaration. Labels are parsed later, against the model."""
     group = parser.add_argument_group(title)
-    parsers: dict[str, Callable[[str], object]] = {"SHARE": share, "STEPS": int, "N": int}
+    parsers: dict[str, Callable[[str], object]] = {"SHARE": share, "N": int}
     parsers |= dict.fromkeys(["NAME", "SOLVER", "STATE", "STATE=P", "RULE"], str)
     for name in names:
         kind, text, _, choices = OPTIONS[name]

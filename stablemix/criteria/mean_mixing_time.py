@@ -48,7 +48,7 @@ class MeanMixingTime(Criterion):
 
     def shortfall(self, result: Evaluation) -> float:
         late = zip(self._times(result), self.deadlines, strict=True)
-        return sum(steps / max(deadline, 1) - 1 for steps, deadline in late if steps > deadline)
+        return sum(steps / max(deadline, result.mdp.step_time) - 1 for steps, deadline in late if steps > deadline)
 
     def _times(self, result: Evaluation) -> list[float]:
         self.estimate(result)  # one decay serves all three

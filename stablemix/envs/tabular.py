@@ -80,6 +80,7 @@ class ExposedModel:
     def _expose(self, mdp: MDP, render_mode: str | None, draw: Draw | None) -> None:
         if not isinstance(mdp, MDP):
             raise ModelError(f"{type(self).__name__} takes an MDP, not {type(mdp).__name__}. Build one with MDP(P, r).")
+        mdp.require_steps(type(self).__name__, "evaluate(mdp, policy) gives a fleet's exact response over time.")
         self.mdp, self.render_mode, self._draw = mdp, checked_render_mode(render_mode), draw
         self._pairs = effective_pairs(mdp).ravel()
         self._masks = mdp.mask.view(np.int8)

@@ -153,6 +153,8 @@ def pack_mdp(mdp: MDP) -> tuple[Arrays, Metadata]:
         "reachable_only": mdp.reachable_only,
         "caveat": mdp.caveat,
         "period": mdp.period,
+        "unit": mdp.unit,
+        "rate": mdp.rate,
         "provenance": mdp.provenance(),
     }
     return arrays, {"mdp": metadata}
@@ -183,6 +185,8 @@ def unpack_mdp(arrays: Arrays, metadata: Metadata) -> MDP:
             reachable_only=own["reachable_only"],
             caveat=own["caveat"],
             period=own["period"],
+            unit=own["unit"],
+            rate=own["rate"],
         )
         return mdp if own["provenance"] is None else MDP.from_provenance(mdp, own["provenance"])
     except KeyError as error:

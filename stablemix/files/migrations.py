@@ -7,12 +7,12 @@ from typing import Any
 def from_version_1(metadata: dict[str, Any]) -> dict[str, Any]:
     """Version 1 kept a model's caveat with the plan and its provenance with the agent.
 
-    It had no recovery limit and no clock.
+    It had no recovery limit, no clock and no continuous time.
     """
     metadata = dict(metadata)
     if "mdp" in metadata:
         metadata["mdp"] |= {"caveat": metadata.get("caveat", ""), "provenance": _provenance(metadata.get("extra", {}))}
-        metadata["mdp"] |= {"period": None}
+        metadata["mdp"] |= dict.fromkeys(["period", "unit", "rate"])
     if "request" in metadata:
         metadata["request"] |= {"max_recovery_cost": math.inf}
     return metadata

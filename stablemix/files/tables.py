@@ -44,7 +44,7 @@ TERMINATED = Column(
 )
 DONE = Column("done", ("dones", "is_done"), required=False)
 
-TABLE_VERSION = 2  # which added the caveat and the period; a table without them still says 1
+TABLE_VERSION = 2  # which added the notes from the caveat on; a table without them still says 1
 _NOTE = re.compile(r"#\s*stablemix (\w+):(.*)")
 _BATCH = 100_000  # rows
 
@@ -57,12 +57,14 @@ class Notes(NamedTuple):
     reachable_only: bool = False
     caveat: str = ""
     period: int = 0
+    unit: str = ""  # of time. The rewards are then per unit, and the generator is rate * (P - I)
+    rate: float = 0.0
 
 
 def note_lines(notes: Notes) -> list[str]:
     """No lines at all for a model that needs none, so that other programs can read its table."""
     needed = {key: value for key, value in notes._asdict().items() if value}
-    stated = {"version": TABLE_VERSION if notes.caveat or notes.period else 1, **needed} if needed else {}
+    stated = {"version": TABLE_VERSION if notes.caveat or notes.period or notes.unit else 1, **needed} if needed else {}
     return [f"# stablemix {key}: {json_cell(value)}" for key, value in stated.items()]
 
 
@@ -80,7 +82,7 @@ def parse_notes(comments: Iterable[tuple[int, str]]) -> Notes:
             raise ModelError(
                 f"Line {line}: the note {comment[:60]!r} is not understood. "
                 "The notes are json_states and reachable_only (true or false), json_actions (a list), caveat, "
-                "and period (a whole number)."
+                "period (a whole number), unit, and rate (with a decimal point)."
             )
     return Notes(**stated)
 
@@ -125,6 +127,8 @@ def read_table(table: Table) -> MDP:
         reachable_only=notes.reachable_only,
         caveat=notes.caveat,
         period=notes.period or None,
+        unit=notes.unit or None,
+        rate=notes.rate or None,
     )
 
 
@@ -203,6 +207,8 @@ def write_table(mdp: MDP, path: FilePath) -> None:
         reachable_only=mdp.reachable_only,
         caveat=mdp.caveat,
         period=mdp.period or 0,
+        unit=mdp.unit or "",
+        rate=mdp.rate or 0.0,
     )
     if notes.json_states:
         states = tuple(map(json_cell, states))

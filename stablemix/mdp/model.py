@@ -29,6 +29,7 @@ from stablemix.arrays import (
     refuse_transposed,
 )
 from stablemix.errors import ModelError
+from stablemix.mdp import rates
 from stablemix.mdp.clock import phases
 from stablemix.mdp.frames import labelled_rows, pair_table
 from stablemix.mdp.labels import LabelIndex, Labels, as_labels, name_pair
@@ -37,7 +38,7 @@ from stablemix.mdp.outcomes import Actions, Outcomes, explore, with_restarts
 from stablemix.mdp.pairs import from_listed_pairs
 from stablemix.parameters import whole
 
-_FIELDS = ("P", "r", "mask", "initial", "states", "actions", "reachable_only", "caveat", "period")
+_FIELDS = ("P", "r", "mask", "initial", "states", "actions", "reachable_only", "caveat", "period", "unit", "rate")
 
 
 class MDP:
@@ -59,6 +60,8 @@ class MDP:
         caveat: A sentence that every plan repeats, for a model that only approximates the real system.
         period: The steps in a cycle, such as 24, if the state holds a clock that every step moves on by one. Mixing is
             then measured against the steady cycle at the same hour.
+        unit: The unit of time of a model in continuous time, as `from_rates` sets it. `r` is then per unit of time.
+        rate: With `unit`: the steps of P in a unit of time, which come at random. The generator is rate · (P − I).
 
     Attributes:
         P: CSR (S*A, S). Row s*A + a is the law of the next state, and is empty if the action is unavailable.
@@ -82,6 +85,8 @@ class MDP:
     reachable_only: bool
     caveat: str
     period: int | None
+    unit: str | None
+    rate: float | None
 
     ORIGINS: ClassVar[dict[str, type[MDP]]] = {}  # the subclasses that keep their provenance, by their name in files
 
@@ -102,7 +107,10 @@ class MDP:
         reachable_only: bool = False,
         caveat: str = "",
         period: int | None = None,
+        unit: str | None = None,
+        rate: float | None = None,
     ) -> None:
+        unit, rate = rates.checked_time(unit, rate, period)
         if layout not in (None, "sas", "ass"):
             raise ModelError(f'layout must be "sas" or "ass", not {layout!r}.')
         described = any(given is not None for given in (mask, states, actions))
@@ -119,6 +127,8 @@ class MDP:
             reachable_only=bool(reachable_only),
             caveat=str(caveat),
             period=None if period is None else whole("period", period, 1, n_states),
+            unit=unit,
+            rate=rate,
         )
         reward = self._rewards(r, rows, layout, described)
         available = np.zeros(reward.shape, dtype=bool)
@@ -133,6 +143,9 @@ class MDP:
         self._freeze()
         if period is not None:
             _ = self.phase  # checks it against the graph
+        if rate is not None:
+            is_analysed = np.isin(np.arange(n_states), self.analysed)
+            rates.check_lazy(self.P, available & is_analysed[:, None], self.name_pair)
 
     def _freeze(self) -> None:
         for array in (self.P.data, self.P.indices, self.P.indptr, self.r, self.mask, self.initial):
@@ -186,6 +199,7 @@ class MDP:
 
     def __repr__(self) -> str:
         clock = f", period {self.period}" if self.period else ""
+        clock += f", rates per {self.unit}" if self.unit else ""
         return f"MDP({self.n_states:,} states, {self.n_actions:,} actions, {self.P.nnz:,} transitions{clock})"
 
     @classmethod
@@ -287,6 +301,76 @@ class MDP:
             period=period,
         )
 
+    @classmethod
+    def from_rates(
+        cls,
+        Q: Numbers | rates.Events,
+        r: Numbers | None = None,
+        *,
+        unit: str,
+        start: Hashable = None,
+        actions: Actions | None = None,
+        mask: Numbers | None = None,
+        initial: object = None,
+        states: Iterable[object] | None = None,
+        layout: str | None = None,
+        max_states: int = 1_000_000,
+    ) -> MDP:
+        """A model in continuous time. Its gains are per `unit`, and every time in a result or an option is in it.
+
+        A policy that randomises mixes the actions' rates. A unit follows it by drawing its action afresh after each
+        move, and also at random times in between, so that it draws `mdp.rate` times in a unit of time on average.
+
+        Args:
+            Q: The rates of moving, in any form that `MDP` takes for P. The diagonal is ignored. Or a function
+                `Q(state, action)` that returns ([(rate, next state), ...], reward per unit of time), or None if the
+                action is not available.
+            r: With arrays: the reward per unit of time, (S, A) or (S,). A sum paid at a move counts times its rate.
+            unit: The unit of time, such as "minute".
+            start: With a function: the first state, from which all others are found.
+            actions: The labels. With a function: as for `from_function`.
+            mask: With arrays: as for `MDP`.
+            initial: As for `MDP`. With a function it is `start` by default.
+            states: With arrays: as for `MDP`.
+            layout: With arrays: as for `MDP`.
+            max_states: With a function: the most states to visit.
+
+        Returns:
+            The model, which holds the rates as P = I + Q / `rate`.
+
+        Raises:
+            ModelError: If a rate is negative or not finite, or the arguments of the two forms are mixed.
+
+        Example:
+            >>> MDP.from_rates([[0, 0.1], [2, 0]], [5, -20], unit="day", states=["up", "down"])
+            MDP(2 states, 1 actions, 4 transitions, rates per day)
+        """
+        if callable(Q):
+            if actions is None or any(given is not None for given in (r, mask, states, layout)):
+                raise ModelError("A function of rates takes start= and actions=, and no r, mask, states or layout.")
+            moves, r, mask, states, actions = explore(rates.as_outcomes(Q), start, actions, max_states)
+            initial = {start: 1.0} if initial is None else initial
+        elif start is not None or not (actions is None or isinstance(actions, Iterable)):
+            raise ModelError("start, and a function for actions, go with a function of rates. With arrays use initial.")
+        elif holds_labels(Q):
+            table, listed, states, actions = labelled_rows(Q, "Q", states, actions, layout)
+            moves = scattered_rows(as_sparse(table, "Q"), listed, len(states) * len(actions))
+        else:
+            moves = pair_rows(Q, layout, "Q", any(given is not None for given in (mask, states, actions)))
+        shape = moves.shape[1], moves.shape[0] // moves.shape[1]
+        still = MDP(rates.staying(*shape), mask=mask, initial=initial, states=states, actions=actions)
+        reward = still._rewards(r, still.P, layout, described=True)
+        available = still.mask & ~np.isneginf(reward)
+        if holds_labels(Q):
+            available &= np.isin(np.arange(available.size), listed).reshape(shape)
+        P, rate = rates.uniformised(moves, available, still.name_pair, still.name_state)
+        if not np.array_equal(reward[available], still._rewards(r, P, layout, True)[available], equal_nan=True):
+            raise ModelError(
+                "r depends on the next state, but must be per unit of time. For sums R that are paid at each move, "
+                "add (Q * R).sum(axis=-1), without the diagonal, to an (S, A) array."
+            )
+        return still.replace(P=P, r=reward, mask=available, unit=unit, rate=rate)
+
     def provenance(self) -> dict[str, Any] | None:
         """What the model was derived from, such as counts or a grid, fit for JSON. None if it was given as it is."""
         return None
@@ -305,6 +389,16 @@ class MDP:
     def n_actions(self) -> int:
         """A, the number of actions, available or not."""
         return len(self.actions)
+
+    @property
+    def step_time(self) -> float:
+        """How long a step of P takes: 1, or in continuous time 1 / `rate` on average."""
+        return 1.0 if self.rate is None else 1 / self.rate
+
+    def require_steps(self, what: str, way_on: str) -> None:
+        """Refuse a model in continuous time, for something that would take its steps for units of time."""
+        if self.unit is not None:
+            raise ModelError(f"{what} works in steps, but this model is in continuous time (per {self.unit}). {way_on}")
 
     def name_state(self, s: int | np.integer) -> str:
         """The state in position s, for a message."""
@@ -520,6 +614,8 @@ class MDP:
             actions=self.actions,
             caveat=self.caveat,
             period=self.period,
+            unit=self.unit,
+            rate=self.rate,
         )
 
 

@@ -50,7 +50,7 @@ class RecoveryLimit:
             max(self.anchor.gain - gain, NOMINAL_SHARE * abs(self.anchor.gain)) if self.budget is None else self.budget
         )
         forced = max(self.cost(self.anchor), 0)
-        return forced + MULTIPLE * loss * max(steps, 1) if loss > 0 else forced
+        return forced + MULTIPLE * loss * max(steps, self.anchor.mdp.step_time) if loss > 0 else forced
 
     @property
     def rounding(self) -> float:
@@ -63,15 +63,15 @@ class RecoveryLimit:
     def ample_allowance(self, result: Evaluation, headroom: float) -> float:
         """A policy's allowance, or a cheaper lower bound on it if that is `headroom` times the policy's cost."""
         needed = headroom * self.cost(result)
-        if self.most is not None or (headroom == 1 and needed <= max(self.allowance(result.gain, 1), self.rounding)):
-            return self.allowance(result.gain, 1)
+        if self.most is not None or (headroom == 1 and needed <= max(self.allowance(result.gain, 0), self.rounding)):
+            return self.allowance(result.gain, 0)
         rough = self.allowance(result.gain, result.chain.quick_time(start=self.far_start))
         return rough if rough >= needed else self.allowance(result.gain, result.chain.quick_time())
 
     def inequality(self, allowance: float, sharpness: float) -> Inequality:
         """A soft maximum of the costs, which is never below the true one, is at most `allowance`."""
         mdp, scale = self.anchor.mdp, max(allowance, 1e6 * self.rounding, 1e-300)
-        loss = -mdp.r
+        loss = -mdp.r * mdp.step_time
 
         def excess(point: Point) -> tuple[float, Callable[[], Slope]]:
             bias = point.law @ point.bias(loss) - point.bias(loss)

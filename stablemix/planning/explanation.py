@@ -1,6 +1,5 @@
 """A plan in the user's own labels: what it does differently, and what it is still slow to forget."""
 
-import cmath
 import math
 import textwrap
 from collections.abc import Hashable
@@ -13,7 +12,7 @@ import numpy as np
 from stablemix.arrays import Floats
 from stablemix.criteria.slem import has_fixed_mode
 from stablemix.evaluation import Evaluation, Law
-from stablemix.formatting import format_slem, format_table
+from stablemix.formatting import format_slem, format_table, units
 from stablemix.planning.record import PlanRecord
 
 NOTICEABLE = 0.005  # a change in probability
@@ -41,7 +40,7 @@ class Change(NamedTuple):
 
 
 class SlowMode(NamedTuple):
-    """`period` is in steps, or None if the mode does not ring. `states` gives the main carriers' shares.
+    """`period` is in steps or in `unit`, or None if the mode does not ring. `states` gives the main carriers' shares.
 
     `fixed` says that the mode's right eigenvector is the same whichever actions are taken in its states.
     It is None where there is no eigenvector to ask, as at SLEM 1.
@@ -53,12 +52,14 @@ class SlowMode(NamedTuple):
     states: dict[Hashable, float]
     fixed: bool | None
     why_never: str | None = None
+    unit: str | None = None
 
     def __str__(self) -> str:
         text = f"SLEM {format_slem(self.slem, self.error)}"
         if self.fixed is None:
             return text + (f"; {self.why_never}." if self.why_never else ".")
-        ringing = "does not ring" if self.period is None else f"rings with a period of {self.period:.3g} steps"
+        name = units(self.unit)
+        ringing = "does not ring" if self.period is None else f"rings with a period of {self.period:.3g} {name}"
         carriers = ", ".join(f"{state} ({share:.0%})" for state, share in self.states.items())
         movable = "No choice of action moves it." if self.fixed else "The choice of actions can move it."
         return f"{text}; it {ringing}, and is carried most by {carriers}. {movable}"
@@ -119,9 +120,9 @@ def _texts(by_label: dict[Hashable, float]) -> dict[str, float]:
 
 def _recovery_visits(plan: PlanRecord) -> tuple[Floats, int]:
     """The visits to each state in a mixing time, the most over the shocks that matter, and that number of steps."""
-    steps = int(np.clip(plan.chain.quick_time(), 1, MOST_STEPS))
+    steps = int(np.clip(plan.chain.quick_time() / plan.mdp.step_time, 1, MOST_STEPS))
     shocks: list[Law] = [{plan.costliest_start(): 1.0}, {plan.optimum.worst_start(): 1.0}, plan.request.goal.start]
-    visits = [reduce(np.add, plan.laws(steps - 1, shock)) for shock in shocks if shock is not None]
+    visits = [reduce(np.add, plan.uniformised.laws(steps - 1, shock)) for shock in shocks if shock is not None]
     return np.max(visits, axis=0), steps
 
 
@@ -129,7 +130,7 @@ def explain(plan: PlanRecord) -> Explanation:
     """A change ranks by its share of all that is done differently, plus its share of what a recovery loses."""
     mdp, optimum, reference = plan.mdp, plan.optimum, plan.recovery.optimum
     moved, (visits, steps) = np.abs(plan.policy - optimum.policy).sum(axis=1) / 2, _recovery_visits(plan)
-    values = mdp.r + (mdp.P @ reference.bias).reshape(mdp.r.shape)
+    values = mdp.r * mdp.step_time + (mdp.P @ reference.bias).reshape(mdp.r.shape)
     costs = visits * ((optimum.policy - plan.policy) * values).sum(axis=1)
     effects = moved * (plan.stationary + visits / steps), np.abs(costs)
     rank = sum(effect / (effect.sum() or 1) for effect in effects)
@@ -157,9 +158,8 @@ def explain(plan: PlanRecord) -> Explanation:
 def slowest_mode(result: Evaluation) -> SlowMode:
     mode, mdp = result.chain.mode, result.mdp.core
     if mode.share is None or mode.error >= mode.value / 2:
-        return SlowMode(mode.value, mode.error, None, {}, None, result.why_never)
-    angle = abs(cmath.phase(mode.eigenvalue))
+        return SlowMode(result.slem, result.slem_error, None, {}, None, result.why_never, mdp.unit)
+    angle = abs(result.chain.exponent(mode.eigenvalue).imag)
     carriers = {mdp.states[s]: float(mode.share[s]) for s in np.argsort(-mode.share)[:4].tolist() if mode.share[s]}
-    return SlowMode(
-        mode.value, mode.error, 2 * math.pi / angle if angle > 1e-6 else None, carriers, has_fixed_mode(result)
-    )
+    period = 2 * math.pi / angle if angle * mdp.step_time > 1e-6 else None
+    return SlowMode(result.slem, result.slem_error, period, carriers, has_fixed_mode(result), None, mdp.unit)

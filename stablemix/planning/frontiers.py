@@ -83,7 +83,7 @@ class Frontier(Sequence[Plan]):
         criterion = self[0].criterion
         curves = {"frontier": self._plans} | self.baselines
         points = {name: [(criterion.value(plan), plan.gain) for plan in plans] for name, plans in curves.items()}
-        return plot_frontier(points, criterion.label, criterion.timed, ax)
+        return plot_frontier(points, criterion.label, criterion.timed, self[0].mdp.unit, ax)
 
     def _table(self) -> tuple[list[str], list[list[str]]]:
         if self[0].request.poster.delta is not None:
@@ -95,7 +95,9 @@ class Frontier(Sequence[Plan]):
 
     def __str__(self) -> str:
         cut = [f"Stopped early ({plan.status}): the last points may be improved." for plan in self if plan.stopped]
-        return "\n".join([format_table(*self._table()), *cut[:1], self[0].caveat]).rstrip()
+        return "\n".join(
+            [format_table(*self._table()), *report.time_notes(self[0].mdp), *cut[:1], self[0].caveat]
+        ).rstrip()
 
     def _repr_html_(self) -> str:
         return html_table(*self._table())

@@ -7,6 +7,7 @@ from typing import Annotated, Any, NamedTuple, get_type_hints
 
 from stablemix.arrays import Floats
 from stablemix.criteria import CRITERIA, DEFAULT_CRITERION, Criterion, CriterionFunction, Custom
+from stablemix.criteria.continuous import InContinuousTime
 from stablemix.evaluation import Law, analysed_law
 from stablemix.mdp import MDP
 from stablemix.parameters import choice, number, whole
@@ -58,6 +59,10 @@ def _cost(_: MDP, name: str, given: float) -> float:
     return math.inf if isinstance(given, float) and given == math.inf else number(name, given, 0)
 
 
+def _time(mdp: MDP, name: str, given: float) -> float:
+    return whole(name, given, 1) if mdp.unit is None else number(name, given, 1e-300)
+
+
 def _flag(_: MDP, __: str, given: object) -> bool:
     return bool(given)
 
@@ -80,7 +85,10 @@ class Goal:
         start = None if self.start is None else self.start[mdp.analysed]
         if callable(self.criterion):
             return Custom(self.epsilon, start, self.criterion)
-        return CRITERIA.get(self.criterion, Custom)(self.epsilon, start)
+        if self.criterion not in CRITERIA:
+            return Custom(self.epsilon, start)
+        criterion = CRITERIA[self.criterion](self.epsilon, start)
+        return criterion if mdp.rate is None else InContinuousTime.of(criterion, mdp.rate)
 
 
 @dataclass(frozen=True, eq=False)
@@ -102,7 +110,7 @@ class Speed:
     """A speed to reach, with as much gain as possible."""
 
     max_slem: Annotated[float | None, _number("SLEM", "earn the most while mixing at least this fast", 0, 1)] = None
-    max_mixing_time: Annotated[int | None, _whole("STEPS", "earn the most while mixing this soon", 1)] = None
+    max_mixing_time: Annotated[float | None, Option("TIME", "earn the most while mixing this soon", _time)] = None
 
     @property
     def ceilings(self) -> dict[str, float]:

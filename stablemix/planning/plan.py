@@ -31,7 +31,8 @@ if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
 MOST_LP_ENTRIES = 50_000  # beyond this cvxpy takes minutes
-MOST_PLOTTED_STEPS = 2000  # by default
+FEWEST_PLOTTED_STEPS, MOST_PLOTTED_STEPS = 20, 2000  # by default
+PLOTTED_TIMES = 300  # in continuous time
 MOST_EIGENVALUES = 1500  # a whole spectrum of this size takes seconds
 
 
@@ -147,6 +148,8 @@ class Plan(PlanRecord):
             slowest = result.chain.mode.eigenvalue
             small = result.chain.n <= MOST_EIGENVALUES
             values = eigenvalues(result.chain.matrix) if small else np.array([1, slowest, np.conj(slowest)])
+            if self.mdp.rate is not None:  # what a mode is multiplied by in a unit of time
+                values = np.exp(self.mdp.rate * (values - 1))
             spectra[f"{name}, SLEM {format_slem(result.slem, result.slem_error)}"] = values, result.slem
         return plots.plot_spectrum(spectra, "Eigenvalues" if small else "The slowest eigenvalues", ax)
 
@@ -156,7 +159,7 @@ class Plan(PlanRecord):
         quantity: Quantity = None,
         ax: Axes | None = None,
         *,
-        steps: int | None = None,
+        steps: float | None = None,
         label: str = "",
     ) -> Axes:
         """Draw a fleet's mean reward, or mean `quantity`, after a shock, under π* and under the plan.
@@ -165,7 +168,7 @@ class Plan(PlanRecord):
             start: Where the shock puts the fleet. By default the request's start, or else π*'s slowest state.
             quantity: An (S, A) or (S,) array, or a function of (state, action) labels.
             ax: The axes to draw on. By default those of a new figure.
-            steps: How far to follow the fleet. By default a little past the slower recovery.
+            steps: How far to follow the fleet, in the model's time. By default a little past the slower recovery.
             label: For the vertical axis.
 
         Returns:
@@ -176,13 +179,24 @@ class Plan(PlanRecord):
         law = self.mdp.law({self.optimum.worst_start(): 1} if start is None else start)
         times = {name: result.mixing_time(goal.epsilon, law) for name, result in self._compared().items()}
         longest = max((time for time in times.values() if time < math.inf), default=math.inf)
-        steps = int(np.clip(1.2 * longest, 20, MOST_PLOTTED_STEPS)) if steps is None else whole("steps", steps, 1)
+        count, every = self._plotted_times(steps, longest)
         curves = {}
         for name, result in self._compared().items():
             legend = f"{name}: gain {result.gain:.4g}, recovery time {format_steps(times[name])}"
-            curves[legend] = result.response(steps, law, quantity), result.response(0, result.limit(law), quantity)[0]
+            settled = result.response(result.chain.period - 1, result.steady_cycle(law)[0], quantity)
+            curves[legend] = result.response(count, law, quantity, every=every), settled
         origin = self.mdp.name_state(law.argmax()) if law.max() == 1 else "the given law"
-        return plots.plot_response(curves, origin, label or f"mean {'reward' if quantity is None else 'quantity'}", ax)
+        label = label or f"mean {'reward' if quantity is None else 'quantity'}"
+        return plots.plot_response(np.linspace(0, count * every, count + 1), curves, origin, label, self.mdp.unit, ax)
+
+    def _plotted_times(self, given: float | None, recovery: float) -> tuple[int, float]:
+        """The number of intervals to draw, and their length."""
+        step = self.mdp.step_time
+        if self.mdp.unit is None:
+            usual = np.clip(1.2 * recovery, max(FEWEST_PLOTTED_STEPS, 2 * self.chain.period), MOST_PLOTTED_STEPS)
+            return int(usual) if given is None else whole("steps", given, 1), 1
+        last = max(1.2 * recovery, FEWEST_PLOTTED_STEPS * step) if recovery < math.inf else MOST_PLOTTED_STEPS * step
+        return PLOTTED_TIMES, (last if given is None else number("steps", given, 1e-300)) / PLOTTED_TIMES
 
     def _compared(self) -> dict[str, Evaluation]:
         return {"optimum": self.optimum} if len(self.stages) == 1 else {"optimum": self.optimum, "plan": self}

@@ -7,7 +7,8 @@ from typing import Any
 
 from stablemix.criteria import CRITERIA
 from stablemix.evaluation import Evaluation
-from stablemix.formatting import format_steps, format_table, html_table
+from stablemix.formatting import format_duration, format_table, html_table, per, units
+from stablemix.mdp import MDP
 from stablemix.planning.record import PlanRecord
 
 SHOWN_LIMITS = 6
@@ -68,17 +69,20 @@ def as_html(plan: PlanRecord, notes: list[str]) -> str:
 
 def mixes(plan: PlanRecord, result: Evaluation) -> str:
     steps = result.mixing_time(plan.request.goal.epsilon, plan.request.goal.start)
-    return "never mixes" if steps == math.inf else f"mixes in {format_steps(steps)} step{'' if steps == 1 else 's'}"
+    return "never mixes" if steps == math.inf else f"mixes in {format_duration(steps, plan.mdp.unit)}"
 
 
 def _answer(plan: PlanRecord) -> list[str]:
     """What was gained, what it costs, and which limit binds."""
     if len(plan.stages) == 1:
-        return [f"The {plan.stage} policy earns {plan.gain:.7g} a step, and {mixes(plan, plan)}.", *_limits(plan)]
+        return [
+            f"The {plan.stage} policy earns {plan.gain:.7g} {per(plan.mdp.unit)}, and {mixes(plan, plan)}.",
+            *_limits(plan),
+        ]
     budget = "no budget was set" if plan.budget is None else f"the budget is {plan.budget:.4g}"
     return [
         f"The plan {mixes(plan, plan)}; the optimum {mixes(plan, plan.optimum)}.",
-        f"Gain given up: {max(plan.gain_loss, 0):.4g} a step ({loss(plan, plan)}); {budget}.",
+        f"Gain given up: {max(plan.gain_loss, 0):.4g} {per(plan.mdp.unit)} ({loss(plan, plan)}); {budget}.",
         _recovery(plan),
         *_limits(plan),
         f"Binding: {', '.join(plan.binding) or 'none'}.",
@@ -109,14 +113,22 @@ def _diagnostics(plan: PlanRecord) -> list[str]:
     origin = "the worst start" if goal.start is None else "the given start"
     lines = [
         f"A * marks the policy returned. States: {len(plan.mdp.analysed):,}. Actions: {plan.mdp.n_actions:,}. "
-        f"Mixing is from {origin}, to within {goal.epsilon:g}."
+        f"Mixing is from {origin}, to within {goal.epsilon:g}.",
+        *time_notes(plan.mdp),
     ]
-    if plan.mdp.period:
-        lines.append(f"Distances are to the steady cycle of {plan.mdp.period} steps, at the same hour.")
     met = [name for name, given in (("the limits", steady.limits), ("the target", steady.target is not None)) if given]
     if met and len(plan.stages) > 1:
         lines.append(f"The optimum, from which losses count, is the best policy that meets {' and '.join(met)}.")
     return lines + _poster(plan)
+
+
+def time_notes(mdp: MDP) -> list[str]:
+    """How to read a table's values, if the model has a clock or a unit of time."""
+    if mdp.period:
+        return [f"Distances are to the steady cycle of {mdp.period} steps, at the same hour."]
+    if mdp.unit:
+        return [f"Times are in {units(mdp.unit)}. The gain, the SLEM and the bound are {per(mdp.unit)}."]
+    return []
 
 
 def _poster(plan: PlanRecord) -> list[str]:

@@ -133,7 +133,7 @@ class Rules:
     def names(self) -> list[str]:
         """The rules worth trying. The tilt takes a dozen solves, which pay on a large model only if it mixes slowly."""
         problem = self.problem
-        if problem.is_small or self._pace("softmax") > problem.tuning.slow:
+        if problem.is_small or self._pace("softmax") > problem.tuning.slow * problem.anchor.mdp.step_time:
             self._families["tilted"] = tilted_family(problem.anchor, problem.space.allowed, self.baseline.steps_home)
             try:
                 self.fullest("tilted")

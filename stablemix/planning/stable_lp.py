@@ -39,10 +39,12 @@ def plan_in_ball(mdp: MDP, tradeoff: Tradeoff, request: Request, known: Sequence
     request = _with_defaults(mdp, request, optimum.gain)
     poster, least_gain = request.poster, request.budget.least_gain(optimum.gain)
     assert poster.delta is not None and poster.weight is not None
-    program = Program(optimum, poster.delta, poster.weight, least_gain, poster.form, poster.norm)
-    if poster.delta == 0 or poster.weight == 0:
+    weight = poster.weight / mdp.step_time  # the norm is per step, and its gap adds up over a unit of time
+    program = Program(optimum, poster.delta, weight, least_gain, poster.form, poster.norm)
+    is_off = poster.delta == 0 or poster.weight == 0
+    if is_off or tradeoff.problem(request).is_hopeless:
         names = ["optimal", "surrogate", "refined"] if poster.refine else ["optimal", "surrogate"]
-        trace = Trace((), program.value(program.optimal_occupancy), 0.0)
+        trace = Trace((), program.value(program.optimal_occupancy), 0.0 if is_off else None)
         return Plan(mdp, dict.fromkeys(names, optimum), "optimal", "finished", request, trace)
     with deadline.share(SURROGATE_SHARE if poster.refine else 1) as part:
         solution = _solve(program, tradeoff.baseline.advantage, request, part)

@@ -51,7 +51,8 @@ def _affordable(optimum: Evaluation, solved: Optimum, request: Request) -> Bools
     spendable = regret[regret > 0].min(initial=np.inf) if least is None else optimum.gain - least
     if regret.max() <= RUINOUS * max(abs(optimum.gain), spendable):  # spares most models the bias
         return mask
-    return mask & (regret <= RUINOUS * max(float(np.ptp(optimum.bias)), abs(optimum.gain), spendable))
+    at_stake = float(np.ptp(optimum.bias)) / optimum.mdp.step_time  # as the regrets are, which count each step as 1
+    return mask & (regret <= RUINOUS * max(at_stake, abs(optimum.gain), spendable))
 
 
 def _without_forbidden(anchor: Evaluation, constraints: list[Linear]) -> Bools:

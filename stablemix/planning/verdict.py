@@ -6,12 +6,13 @@ from dataclasses import replace
 
 import numpy as np
 
-from stablemix.chains import AtLeast
+from stablemix.chains.mixing import LowerBound
 from stablemix.chains.periods import cycles
 from stablemix.chains.structure import blocks
 from stablemix.criteria import CRITERIA
 from stablemix.errors import ModelError, PlanningError
 from stablemix.evaluation import Evaluation
+from stablemix.formatting import per
 from stablemix.planning.options import DEFAULT_GAIN_LOSS, Poster, Request, SteadyState
 from stablemix.planning.record import PlanRecord
 from stablemix.planning.report import mixes
@@ -31,7 +32,7 @@ def notes(plan: PlanRecord) -> list[str]:
     if plan.chain.blocks.n_classes > 1 and np.ptp(plan.gain_by_state) > 1e-9 * np.abs(plan.gain_by_state).max():
         least, most = plan.gain_by_state.min(), plan.gain_by_state.max()
         found.append(f"The gain depends on the start, from {least:.6g} to {most:.6g}; its mean is shown.")
-    if any(isinstance(result.mixing_time(goal.epsilon, goal.start), AtLeast) for result in plan.stages.values()):
+    if any(isinstance(result.mixing_time(goal.epsilon, goal.start), LowerBound) for result in plan.stages.values()):
         found.append("A time with >= is a lower bound from the likely worst starts; see mixing_time(exact=True).")
     if clock := clock_note(plan):
         found.append(clock)
@@ -46,7 +47,7 @@ def clock_note(plan: PlanRecord) -> str | None:
         return None
     return (
         f"Every policy has period {period}, as if the state held a clock, so none can mix. To measure against the "
-        f"steady cycle, give the model period={period}: mdp.replace(period={period}), or --period {period}."
+        f"steady cycle, give the model period={period}: mdp.with_period({period}), or --period {period}."
     )
 
 
@@ -81,7 +82,7 @@ def _is_clearly_faster(plan: PlanRecord, result: Evaluation, other: Evaluation) 
 
 
 def _why_little(plan: PlanRecord) -> str:
-    if plan.criterion.estimate(plan.optimum) <= 1 and plan.criterion.timed:
+    if plan.criterion.estimate(plan.optimum) <= 1 and plan.criterion.timed and plan.mdp.unit is None:
         return "The optimum forgets its start in a step, so there is nothing to gain."
     for cause, request in _loosened(plan):
         try:
@@ -92,7 +93,9 @@ def _why_little(plan: PlanRecord) -> str:
         rule = min(tradeoff.rules(problem).candidates(), key=problem.score).on(plan.mdp)
         if _is_clearly_faster(plan, rule, plan) and rule.chain.quick_time() <= plan.chain.quick_time():
             lost = plan.optimum.gain - rule.gain
-            price = f"{lost / abs(plan.optimum.gain):.2%} of the gain" if plan.optimum.gain else f"{lost:.3g} a step"
+            price = f"{lost:.3g} {per(plan.mdp.unit)}"
+            if plan.optimum.gain:
+                price = f"{lost / abs(plan.optimum.gain):.2%} of the gain"
             cause = cause.format(weight=lost / (plan.criterion.estimate(plan) - plan.criterion.estimate(rule)))
             value = "" if plan.criterion.whole else f" ({plan.criterion.label} {plan.criterion.format(rule)})"
             return (

@@ -11,6 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from stablemix.arrays import Floats
+from stablemix.formatting import per, units
 from stablemix.plots.canvas import get_axes, plain_text
 
 if TYPE_CHECKING:
@@ -51,21 +52,28 @@ def plot_spectrum(spectra: Mapping[str, tuple[NDArray[np.inexact], float]], titl
     return ax
 
 
-def plot_response(curves: Mapping[str, tuple[Floats, float]], origin: str, label: str, ax: Axes | None) -> Axes:
-    """Each policy's mean over time, and a dotted line at its long-run mean."""
+def plot_response(
+    times: Floats,
+    curves: Mapping[str, tuple[Floats, Floats]],
+    origin: str,
+    label: str,
+    unit: str | None,
+    ax: Axes | None,
+) -> Axes:
+    """Each policy's mean over time, and a dotted line for a settled fleet's, which repeats with any clock."""
     ax = get_axes(ax)
     for (legend, (means, steady)), colour in zip(curves.items(), COLOURS, strict=False):
-        ax.plot(means, color=colour, linewidth=1.5, label=legend)
-        ax.axhline(steady, color=colour, linestyle=":", linewidth=0.8)
+        ax.plot(times, means, color=colour, linewidth=1.5, label=legend)
+        ax.plot(times, np.resize(steady, len(times)), color=colour, linestyle=":", linewidth=0.8)
     ax.set_title(plain_text(textwrap.shorten(f"A fleet's response to starting from {origin}", 80)))
-    ax.set(xlabel="step", ylabel=plain_text(label))
+    ax.set(xlabel="step" if unit is None else plain_text(units(unit)), ylabel=plain_text(label))
     ax.margins(x=0, y=0.2)
     ax.legend(fontsize="small")
     return ax
 
 
 def plot_frontier(
-    curves: Mapping[str, Sequence[tuple[float, float]]], label: str, in_steps: bool, ax: Axes | None
+    curves: Mapping[str, Sequence[tuple[float, float]]], label: str, timed: bool, unit: str | None, ax: Axes | None
 ) -> Axes:
     """Points are (criterion, gain): up and to the left is better. What never mixes is named in the legend."""
     ax = get_axes(ax)
@@ -75,12 +83,14 @@ def plot_frontier(
             if min(values) == math.inf:
                 style["label"] += " (never mixes)"
             ax.plot(values, gains, **style)
-    if in_steps and min(value for value, _ in curves["frontier"]) > 0:
+    if timed and min(value for value, _ in curves["frontier"]) > 0:
         ax.set_xscale("log")
         ax.xaxis.set_major_formatter("{x:g}")
         ax.xaxis.set_minor_formatter(lambda x, _: f"{x:g}" if f"{x:g}"[0] in "235" else "")
+    if timed or unit is not None:
+        label += f" ({units(unit) if timed else per(unit)})"
     ax.set(
-        xlabel=f"{label} (steps)" if in_steps else label, ylabel="gain (reward per step)", title="Gain against mixing"
+        xlabel=plain_text(label), ylabel=plain_text(f"gain (reward per {unit or 'step'})"), title="Gain against mixing"
     )
     ax.legend(fontsize="small")
     return ax

@@ -26,7 +26,7 @@ def target_law(then: Evaluation, start: Floats, steps: int) -> Floats:
 
 def steady_laws(then: Evaluation, start: Floats) -> Floats:
     """The laws that a settled fleet passes through, one a row. Limits after the hand-over are proven against them."""
-    return np.array([then.chain.settled(start, step) for step in range(then.chain.period)])
+    return then.chain.steady_cycle(start)
 
 
 def steady_peak(then: Evaluation, start: Floats, table: Floats) -> float:

@@ -50,7 +50,7 @@ def recover(
         The schedule, with its cost and a proven lower bound on the cost of any other of its length.
 
     Raises:
-        ModelError: An argument is not valid, or the schedule would be too large to hold.
+        ModelError: An argument is not valid, the model is in continuous time, or the schedule would be too large.
         PlanningError: No schedule meets the request, or none was found in time. The message gives the fewest steps,
             the lowest peak or the least cost that can be had.
 
@@ -65,6 +65,7 @@ def recover(
         (array([0.49, 0.51]), 0.98)
     """
     deadline, mdp = Deadline(time_limit), as_mdp(model)
+    mdp.require_steps("recover", "For a policy that recovers fast from this shock, pass it as FastMixingAgent's start.")
     limits, most_cost = checked_limits(mdp, limits), _checked_cost(max_recovery_cost)
     law = mdp.law(start)
     usual = usual_policy(mdp, then)

@@ -1,28 +1,29 @@
 """A shock in the user's words, as the fleet's law after it."""
 
 from collections.abc import Hashable
+from itertools import islice
 
 import numpy as np
 
 from stablemix.arrays import Floats
 from stablemix.errors import ModelError
-from stablemix.evaluation import Evaluation, Law, Model, analysed_law
+from stablemix.evaluation import Evaluation, Law, Model
 from stablemix.mdp import as_mdp
-from stablemix.parameters import whole
+from stablemix.parameters import number, whole
 from stablemix.planning.recovery.problem import usual_policy
 
 LONGEST_SHOCK = 1_000_000  # steps, which are taken one by one
 
 
 def after_forcing(
-    model: Model, action: Hashable, steps: int, *, start: Law = None, policy: object = None, hour: int | None = None
+    model: Model, action: Hashable, steps: float, *, start: Law = None, policy: object = None, hour: int | None = None
 ) -> Floats:
     """The fleet's law after every unit is made to take one action for some steps, such as "off" in a blackout.
 
     Args:
         model: An `MDP` or a Gymnasium environment.
         action: The action's label. In a state where it is not available, a unit follows `policy`.
-        steps: How long the shock lasts.
+        steps: How long the shock lasts, in the model's unit of time if it has one.
         start: The fleet before the shock, as a state's label or a law. By default, the steady state of `policy`.
         policy: The fleet's usual policy: a plan, an agent or a table. By default it is the gain-optimal one.
         hour: On a model with a `period`, in place of `start`: the shock hits the settled fleet at this `mdp.phase`.
@@ -41,15 +42,16 @@ def after_forcing(
         array([0.25, 0.75])
     """
     mdp = as_mdp(model)
-    column, steps = mdp.action_index(action), whole("steps", steps, 0, LONGEST_SHOCK)
+    column = mdp.action_index(action)
+    if mdp.rate is None:
+        count, every = whole("steps", steps, 0, LONGEST_SHOCK), 1.0
+    else:
+        every = number("steps", steps, 0, LONGEST_SHOCK * mdp.step_time)
+        count = 1 if every else 0
     usual = usual_policy(mdp, policy)
     law = _before_the_shock(usual, start, hour)
-    analysed_law(mdp, law)  # refuses a state that the task never reaches
     forced = np.where(mdp.mask[:, [column]], np.eye(mdp.n_actions)[column], usual.policy)
-    forward = mdp.chain(forced).T.tocsr()
-    for _ in range(steps):
-        law = forward @ law
-    return law
+    return next(islice(Evaluation(mdp, forced).laws(count, law, every=every or 1), count, None))
 
 
 def _before_the_shock(usual: Evaluation, start: Law, hour: int | None) -> Floats:
