@@ -3,9 +3,13 @@ import pickle
 import numpy as np
 import pytest
 import scipy.sparse as sp
+from matplotlib.figure import Figure
 
 import stablemix as sm
 from stablemix import MDP, ModelError
+from stablemix.criteria import schatten
+from stablemix.criteria.bound import soft_bound
+from stablemix.optimize.space import Point, Space
 from stablemix.planning.hourly import HourlyLimit
 
 
@@ -163,3 +167,74 @@ def test_an_estimate_keeps_its_clock():
     policy = some_policy(mdp)
     assert sm.evaluate(mdp, policy).slem < estimate.intervals(policy, tuned=False, draws=39).slem.high < 0.9
     assert pickle.loads(pickle.dumps(estimate)).period == 3
+
+
+@pytest.mark.parametrize("start", [None, {0: 0.7, 4: 0.3}])
+def test_rollouts_approach_the_cycle(start):
+    mdp = clocked()
+    result = sm.evaluate(mdp, some_policy(mdp))
+    measured = sm.measure_mixing(sm.TabularEnv(mdp.replace(period=None)), result, rollouts=10**9, start=start, seed=0)
+    assert measured.follows_model and measured.tv[-1] < 1e-3
+    assert measured.tail.rate == pytest.approx(result.slem, abs=0.03)
+
+
+def test_rollouts_of_a_schedule_approach_the_cycle():
+    mdp = clocked()
+    schedule = sm.recover(mdp, sm.after_forcing(mdp, 0, 3, hour=1), steps=3)
+    measured = sm.measure_mixing(mdp, schedule, rollouts=10**8, seed=0)
+    assert measured.tv == pytest.approx(schedule.tv_curve(measured.steps), abs=1e-3)
+    assert measured.follows_model and measured.tv[3] < 0.011
+
+
+def test_a_learner_keeps_its_period(tmp_path):
+    env = sm.TabularEnv(clocked(3, 2))
+    sm.LearningAgent(env, period=3, effort=0.1, seed=0).learn(500).save(tmp_path / "agent")
+    agent = sm.LearningAgent.load(tmp_path / "agent", env)
+    assert agent.period == 3 and agent.plan.mixing_time() < 20
+
+
+@pytest.mark.parametrize("form", ["state", "lifted"])
+@pytest.mark.parametrize("norm", ["spectral", "frobenius"])
+def test_the_surrogate_has_a_rank_for_each_hour(form, norm):
+    mdp, options = clocked(3, 2), {"form": form, "norm": norm, "weight": 1.0, "refine": False}
+    own, conic = (sm.StableLPAgent(mdp, 0.1, solver=solver, **options).plan for solver in (None, "CLARABEL"))
+    assert own.surrogate_value == pytest.approx(conic.surrogate_value, abs=2e-3)
+    if form == "state":
+        root = np.sqrt(0.999 * own.optimum.stationary + 0.001 / 6)
+        flow = own.stationary[:, None] * dense_chain(mdp, own.policy)
+        steady = 3 * np.outer(root, root) * (mdp.phase == (mdp.phase[:, None] + 1) % 3)
+        penalty = np.linalg.norm(flow / np.outer(root, root) - steady, 2 if norm == "spectral" else "fro")
+        assert own.surrogate_value == pytest.approx(own.gain - penalty, abs=1e-4)
+
+
+@pytest.mark.parametrize("dense_up_to", [200, 0])
+def test_the_soft_bound_and_its_gradient(monkeypatch, dense_up_to):
+    monkeypatch.setattr(schatten, "DENSE_UP_TO", dense_up_to)
+    mdp = clocked()
+    chain = Point(Space.of(mdp, mdp.mask), some_policy(mdp)).chain
+    value, gradient = soft_bound(chain, schatten.Softness(128))
+    assert value == pytest.approx(sm.evaluate(mdp, some_policy(mdp)).bound, rel=0.03)
+    rng, step = np.random.default_rng(0), 1e-3
+    entries, law = (each * rng.standard_normal(len(each)) for each in (chain.entries, chain.law))
+    moved = [chain._replace(entries=chain.entries + h * entries, law=chain.law + h * law) for h in (step, -step)]
+    up, down = (soft_bound(each, schatten.Softness(128))[0] for each in moved)
+    to_entries, to_law = gradient()
+    assert to_entries @ entries + to_law @ law == pytest.approx((up - down) / (2 * step), rel=0.02)
+
+
+@pytest.mark.parametrize("criterion", ["mean_mixing_time", "mixing_time", "slem", "bound"])
+def test_every_criterion_falls(criterion):
+    plan = sm.FastMixingAgent(clocked(), criterion=criterion, max_gain_loss=0.1, effort=0.2).plan
+    assert plan.figure() < 0.8 * plan.figure(plan.optimum)
+
+
+def test_the_surrogate_is_not_solved_without_the_period(monkeypatch):
+    monkeypatch.delattr("stablemix.planning.stable_lp.solve_by_descent")
+    assert "period=4" in " ".join(sm.StableLPAgent(clocked().replace(period=None), 0.1).plan.notes)
+
+
+def test_the_response_is_drawn_beside_the_cycle():
+    plan = sm.optimal_plan(clocked())
+    response, settled = plan.plot_response(0, ax=Figure().add_subplot(), steps=90).lines
+    assert np.ptp(settled.get_ydata()) > 0.01
+    assert response.get_ydata()[-8:] == pytest.approx(settled.get_ydata()[-8:], abs=1e-4)

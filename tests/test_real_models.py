@@ -12,7 +12,7 @@ from builders import service_queue
 from stablemix import FastMixingAgent, StableLPAgent, evaluate, optimal_plan, softmax_plan
 from stablemix.envs import FAMILIES, families
 
-TASKS = [(family.id, {}) for family in FAMILIES if family.build is not families.water_heater] + [
+TASKS = [(family.id, {}) for family in FAMILIES] + [
     ("FrozenLake-v1", {}),
     ("FrozenLake-v1", {"is_slippery": False}),
     ("Taxi-v4", {}),

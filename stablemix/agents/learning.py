@@ -72,6 +72,7 @@ class LearningAgent(Agent):
         max_recovery_cost: The most that a unit may lose after a shock, on the estimate, as for `FastMixingAgent`.
         end_reward: Added to the reward of each step that ends an episode.
         min_count: The tries that a pair needs before the plan may use it.
+        period: As for `MDP`: the steps in a cycle, if the observation holds a clock.
         effort: Multiplies the work of the planning.
         time_limit: Seconds for the planning at the end of each `learn`.
         seed: Seeds the environment, the exploration and `predict`.
@@ -94,6 +95,7 @@ class LearningAgent(Agent):
         max_recovery_cost: float | None = None,
         end_reward: float | None = None,
         min_count: int = 1,
+        period: int | None = None,
         effort: float = 1.0,
         time_limit: float | None = None,
         seed: int | None = None,
@@ -103,6 +105,7 @@ class LearningAgent(Agent):
         self._explorer, self._seed = Explorer(Tally.of(shape), np.ones(shape, dtype=bool)), checked_seed(seed)
         self.end_reward = None if end_reward is None else number("end_reward", end_reward)
         self.min_count = whole("min_count", min_count, 1)
+        self.period = None if period is None else whole("period", period, 1, shape[0])
         request = Request().given(
             MDP([[1.0]]),  # none of these options depends on the model, which is not known yet
             max_gain_loss=max_gain_loss,
@@ -149,7 +152,7 @@ class LearningAgent(Agent):
         spaces = Spaces.of(self.env)
         labels = spaces.observations.labels, spaces.actions.labels
         estimate = LearntModel(
-            Estimate(explorer.tally, *labels, self.min_count, explorer.possible), spaces, self.end_reward
+            Estimate(explorer.tally, *labels, self.min_count, explorer.possible, self.period), spaces, self.end_reward
         )
         if self.end_reward is None and explorer.best_reward[True] == explorer.best_reward[False]:
             check_ends_matter(
@@ -203,6 +206,7 @@ class LearningAgent(Agent):
         self.estimate, self._seed, self.time_limit = self.plan.mdp, seed, metadata["learner"]["time_limit"]
         self._explorer = Explorer(self.estimate.tally, self.estimate.possible.copy())
         self.min_count, self.end_reward = self.estimate.min_count, getattr(self.estimate, "end_reward", None)
+        self.period = self.estimate.period
 
     def __repr__(self) -> str:
         return f"<{type(self).__name__} after {self.num_timesteps:,} steps>"

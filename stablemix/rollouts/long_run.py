@@ -181,6 +181,11 @@ def measure_against_long_run(experiment: Experiment, rollouts: int, steps: int |
     prediction, exact, guess = experiment.prediction, None, experiment.guess
     if prediction is not None:
         evaluation, law, part_of = prediction
+        if evaluation.mdp.period:
+            raise ModelError(
+                "A steady cycle is measured against a model, and this environment states none. Pass the plan's mdp in "
+                "its place, with cohort=True if it is a grid."
+            )
         steady = group_sums(part_of, evaluation.limit(law))
         laws = evaluation.laws(steps or MOST_DEFAULT_STEPS, law)
         exact = np.array([tv_distance(group_sums(part_of, later), steady) for later in laws])

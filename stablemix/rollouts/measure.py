@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import nullcontext
 from functools import partial
+from itertools import cycle
 from typing import Any
 
 import gymnasium as gym
@@ -10,6 +11,7 @@ import numpy as np
 import scipy.sparse as sp
 
 from stablemix.arrays import Floats, Ints
+from stablemix.chains.decay import Motion
 from stablemix.envs.copies import private_copy
 from stablemix.envs.grid import GridModel, SetState
 from stablemix.envs.model import EnvModel
@@ -57,6 +59,7 @@ def measure_mixing(
 
     Where the environment states its model, distances are to that model's steady state. Where it does not, they are
     to the time average of long runs, and a grid or an estimate that the agent was planned on adds its prediction.
+    If the model, or the one that the agent was planned on, has a `period`, they are to the steady cycle.
 
     Args:
         env: An environment or an `MDP`. Rollouts run on a copy, with no time limit, and restart when an episode ends.
@@ -78,6 +81,7 @@ def measure_mixing(
 
     Raises:
         ModelError: If the policy does not fit, the environment cannot be copied, or the work is beyond the limits.
+            Also for a model in continuous time, or one with a period in an environment that states no model.
 
     Example:
         >>> switch = MDP([[0.9, 0.1], [0.1, 0.9]])
@@ -95,6 +99,9 @@ def measure_mixing(
             agent, env, single = policy_of_agent(agent, env), finite, finite
     continuous = single is not None and isinstance(single.observation_space, gym.spaces.Box)
     planned_on = getattr(getattr(agent, "plan", agent), "mdp", None)
+    for model in (env, planned_on):
+        if isinstance(model, MDP):
+            model.require_steps("measure_mixing", "A plan's tv_curve and response give the exact course over time.")
     if isinstance(env, GridModel):
         single, continuous, planned_on = env.env, env.env is not None, env
     grid = planned_on if continuous and isinstance(planned_on, GridModel) else None
@@ -124,6 +131,8 @@ def measure_mixing(
     else:
         experiment = _without_model(single, policy_of_agent(agent, env), planned_on, start, rng)
         return measure_against_long_run(experiment, rollouts, steps)
+    if isinstance(planned_on, MDP) and mdp.period is None:
+        mdp = mdp.with_period(planned_on.period)
     evaluation = evaluate(mdp, policy_of_agent(agent, env))
     stepped = None if cohort or single is None or _moves_as_its_model(single) else single
     first = [mdp.as_policy(policy) for policy in first]
@@ -226,12 +235,12 @@ def _against_model(
             law = np.bincount(paths[0], minlength=mdp.n_states) / rollouts
             start = Start.own(law, was_set=False)
     *scheduled, handed_over = _laws_under(mdp, first, law)
-    steady, chain = evaluation.limit(handed_over), evaluation.chain
+    steady, chain = np.roll(evaluation.steady_cycle(handed_over), len(first), axis=0), evaluation.chain
     decay, later = measure_decay(histograms, steady), evaluation.tv_curve(max(steps - len(first), 0), handed_over)
     has_tail = chain.converges and not first
     return Measurement(
         **vars(decay),
-        exact=np.concatenate([[tv_distance(each, steady) for each in scheduled], later])[: steps + 1],
+        exact=np.concatenate([list(map(tv_distance, scheduled, cycle(steady))), later])[: steps + 1],
         slem=float(evaluation.slem),
         slem_error=float(evaluation.slem_error),
         start=start.name,
@@ -245,8 +254,9 @@ def _against_model(
 
 def _carry_on(evaluation: Evaluation, start: Floats, rng: np.random.Generator) -> Callable[[], Tail]:
     """It holds plain arrays only, so that a measurement can be sent between processes."""
-    chain, seed = evaluation.mdp.chain(evaluation.policy), int(rng.integers(2**32))
-    return partial(measure_tail, chain, evaluation.stationary, evaluation.slem, evaluation.slem_error, start, seed)
+    chain, seed = evaluation.chain, int(rng.integers(2**32))
+    motion = Motion(chain.forward, chain.stationary, analysed_law(evaluation.mdp, start), chain.phase)
+    return partial(measure_tail, motion, evaluation.slem, evaluation.slem_error, seed)
 
 
 def _laws_under(mdp: MDP, policies: Sequence[Floats], start: Floats) -> list[Floats]:
@@ -261,9 +271,9 @@ def _steps_to_floor(evaluation: Evaluation, first: Sequence[Floats], start: Floa
     """A quarter more than the exact distance takes to sink to the noise floor, after any `first` policies."""
     start = _laws_under(evaluation.mdp, first, start)[-1]
     most = STEPS_WITHOUT_MIXING if evaluation.slem >= 1 else most
-    steady = evaluation.limit(start)
-    floor = max(noise_floor(steady, rollouts), 1 / rollouts)
-    distances = (tv_distance(law, steady) for law in evaluation.laws(most, start))
+    steady = evaluation.steady_cycle(start)
+    floor = max(*(noise_floor(law, rollouts) for law in steady), 1 / rollouts)
+    distances = map(tv_distance, evaluation.laws(most, start), cycle(steady))
     sunk = next((step for step, distance in enumerate(distances) if distance <= floor), most)
     return len(first) + min(max(sunk + sunk // 4, FEWEST_DEFAULT_STEPS), most)
 

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import ArrayLike
 
-from stablemix.arrays import Floats, Ints, as_law
+from stablemix.arrays import Floats, Ints, as_floats, as_law
 from stablemix.errors import ModelError
 
 RISK = 0.05  # bands and intervals are at 95%
@@ -106,7 +106,8 @@ def measure_decay(
     Args:
         histograms: Each is S counts, or (G, S) counts for G independent groups of rollouts of about equal size, the
             same groups at every step. Only groups give a `rate_interval`.
-        reference: The steady state, as S probabilities.
+        reference: The steady state, as S probabilities. Or a steady cycle, with a row for each step from t = 0 until it
+            repeats.
         reference_error: How far a reference that was itself measured may be off, in total variation.
 
     Returns:
@@ -115,9 +116,11 @@ def measure_decay(
     Raises:
         ModelError: If there is no histogram, or one does not hold S integer counts.
     """
-    law = as_law(reference, len(reference), "reference")
+    rows = np.atleast_2d(as_floats(reference, "reference"))
+    laws = [as_law(row, len(row), "reference") for row in rows]
     totals, distances, left_out = [], [], []
     for step, histogram in enumerate(histograms):
+        law = laws[step % len(laws)]
         groups = _as_groups(histogram, len(law), step)
         pooled = groups.sum(axis=0)
         totals.append(int(pooled.sum()))
@@ -127,7 +130,7 @@ def measure_decay(
     if not totals:
         raise ModelError("There are no histograms to measure.")
     tv, rollouts = np.array(distances), min(totals)
-    floor = noise_floor(law, rollouts) + reference_error
+    floor = max(noise_floor(law, rollouts) for law in laws) + reference_error
     window = fit_window(tv, max(floor, deviation(rollouts)))  # with few states, the floor understates the noise
     rate = fitted_rate(tv, window) if window else None
     interval = jackknife_interval(tv, np.array(left_out), window) if window and left_out else None

@@ -11,7 +11,8 @@ from itertools import islice
 
 import numpy as np
 
-from stablemix.arrays import Floats, Ints, Sparse
+from stablemix.arrays import Floats, Ints
+from stablemix.chains.decay import Motion
 from stablemix.envs.sampling import CohortSampler
 from stablemix.rollouts.statistics import FEWEST_FITTED, fitted_rate
 
@@ -45,11 +46,13 @@ def shows_slem(rate: float, slem: float, slem_error: float) -> bool:
     return abs(rate - slem) <= ASYMPTOTIC * (1 - slem) + slem_error + 1e-9
 
 
-def measure_tail(chain: Sparse, steady: Floats, slem: float, slem_error: float, start: Floats, seed: int) -> Tail:
-    """For a chain that converges to `steady`. The exact curve alone decides how far to go."""
-    most = int(np.clip(MOST_WORK // chain.nnz, 2 * FEWEST_FITTED, MOST_STEPS))
+def measure_tail(motion: Motion, slem: float, slem_error: float, seed: int) -> Tail:
+    """For a chain that converges, from the motion's start. The exact curve alone decides how far to go."""
+    assert motion.start is not None
+    deviation = motion.balanced(motion.start)
+    most = int(np.clip(MOST_WORK // motion.forward.nnz, 2 * FEWEST_FITTED, MOST_STEPS))
     exact, depths, showed_before, collapsed = [], list(DEPTHS), False, True
-    for distance in _exact_distances(chain, start - steady, steady):
+    for distance in _exact_distances(motion, deviation):
         exact.append(distance)
         shown_twice = False
         if distance <= depths[0] and (window := _later_half(len(exact))):
@@ -59,7 +62,7 @@ def measure_tail(chain: Sparse, steady: Floats, slem: float, slem_error: float, 
         if shown_twice or not depths or len(exact) > most:
             collapsed = False
             break
-    cohorts = _cohort_distances(chain, start - steady, np.random.default_rng(seed))
+    cohorts = _cohort_distances(motion, deviation, np.random.default_rng(seed))
     tv, window = np.array(list(islice(cohorts, len(exact)))), None if collapsed else _later_half(len(exact))
     return Tail(tv, np.array(exact), window, fitted_rate(tv, window) if window else None)
 
@@ -68,17 +71,16 @@ def _later_half(count: int) -> tuple[int, int] | None:
     return (count // 2, count - 1) if count >= 2 * FEWEST_FITTED else None
 
 
-def _exact_distances(chain: Sparse, deviation: Floats, steady: Floats) -> Iterator[float]:
-    """They end where the distance collapses. Taking out the deviation's sum keeps rounding from setting a floor."""
-    forward, last = chain.T.tocsr(), 1e-8
+def _exact_distances(motion: Motion, deviation: Floats) -> Iterator[float]:
+    """They end where the distance collapses. Balancing the deviation keeps rounding from setting a floor."""
+    last = 1e-8
     while (distance := float(np.abs(deviation).sum()) / 2) > COLLAPSE * last:
         yield distance
-        deviation, last = forward @ deviation, distance
-        deviation -= deviation.sum() * steady
+        deviation, last = motion.balanced(motion.forward @ deviation), distance
 
 
-def _cohort_distances(chain: Sparse, deviation: Floats, rng: np.random.Generator) -> Iterator[float]:
-    sampler, distance = CohortSampler(chain), float(np.abs(deviation).sum()) / 2
+def _cohort_distances(motion: Motion, deviation: Floats, rng: np.random.Generator) -> Iterator[float]:
+    sampler, distance = CohortSampler(motion.forward.T.tocsr()), float(np.abs(deviation).sum()) / 2
     yield distance
     while True:
         counts: Ints = np.zeros((2, len(deviation)), dtype=np.int64)
@@ -87,7 +89,7 @@ def _cohort_distances(chain: Sparse, deviation: Floats, rng: np.random.Generator
         apart = 1.0
         while apart > CLOSE:
             counts = sampler.move(counts, rng)
-            deviation = (counts[0] - counts[1]) / COHORT
+            deviation = motion.balanced((counts[0] - counts[1]) / COHORT)  # chance must not set the hours apart
             apart = float(np.abs(deviation).sum()) / 2
             yield distance * apart
         distance *= apart

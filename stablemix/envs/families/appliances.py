@@ -82,7 +82,7 @@ def water_heater(
     """A water heater under a time-of-day tariff.
 
     The state is (hour, heat), with the stored heat from 0 to `levels` - 1 units of half a kWh. The hour always moves
-    on, so every policy has period 24. In an hour the tank loses the share `standing_loss` of its heat, gains `power`
+    on, so the model has `period` 24. In an hour the tank loses the share `standing_loss` of its heat, gains `power`
     units if "on", which a full tank does not allow, and loses `draw` units with probability `use[hour]`. The result
     is rounded to a level at random, without bias. The reward is minus the cost: `tariff[hour]` for each kWh, and
     `discomfort` · d² at d units below the `reserve`.
@@ -109,6 +109,7 @@ def water_heater(
         mask=~on | (heat < levels - 1),
         states=itertools.product(range(24), range(levels)),
         actions=SWITCH,
+        period=24,
     )
 
 

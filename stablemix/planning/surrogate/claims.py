@@ -34,19 +34,27 @@ def gain_bounds(mdp: MDP, delta: float) -> GainBounds:
 
 
 def sigma_inequality(surrogate: Evaluation, optimum: Evaluation) -> Inequality:
-    weights = smoothed(optimum.occupancy[optimum.mdp.mask])
+    mask = optimum.mdp.mask
+    weights = smoothed(optimum.occupancy[mask], optimum.mdp.phase[np.nonzero(mask)[0]])
     return Inequality(*(_second_singular_value(each.mdp, each.policy, weights) for each in (surrogate, optimum)))
 
 
 def _second_singular_value(mdp: MDP, policy: Floats, weights: Floats) -> float | None:
-    """The rows of Π D^(-1/2) are orthogonal, so their lengths can replace them: an (SA, S) matrix is enough."""
-    pairs = np.flatnonzero(mdp.mask)
+    """The rows of Π D^(-1/2) are orthogonal, so their lengths can replace them: an (SA, S) matrix is enough.
+
+    With a clock, the largest singular value of each hour is left out.
+    """
+    pairs, rank = np.flatnonzero(mdp.mask), (mdp.period or 1) + 1
     lengths = np.sqrt(np.bincount(pairs // mdp.n_actions, policy.ravel()[pairs] ** 2 / weights))
     matrix = sp.diags_array(np.sqrt(weights)) @ mdp.P[pairs] @ sp.diags_array(lengths)
     if mdp.n_states <= 1000:
-        return float(np.sqrt(max(np.r_[0, np.linalg.eigvalsh((matrix.T @ matrix).toarray())][-2], 0)))
+        return float(np.sqrt(max(np.r_[0, np.linalg.eigvalsh((matrix.T @ matrix).toarray())][-rank], 0)))
     try:
         start = np.random.default_rng(0).random(mdp.n_states)
-        return float(svds(matrix, k=2, ncv=40, tol=1e-3, v0=start, maxiter=100, return_singular_vectors=False).min())
+        return float(
+            svds(
+                matrix, k=rank, ncv=36 + 2 * rank, tol=1e-3, v0=start, maxiter=100, return_singular_vectors=False
+            ).min()
+        )
     except ArpackError:
         return None

@@ -11,6 +11,7 @@ import cvxpy as cp
 import numpy as np
 
 from stablemix.arrays import Floats, Sparse, summing
+from stablemix.criteria.schatten import SteadyPart
 from stablemix.deadline import Deadline, OutOfTime
 from stablemix.errors import PlanningError
 from stablemix.mdp import MDP
@@ -69,10 +70,12 @@ def penalty(flow: Any, program: Program) -> Any:
     """‖D^(-1/2) F D^(-1/2) − q qᵀ‖."""
     pattern, q, weighted = program.space.pattern, program.q, cp.multiply(program.weighting, flow)
     if program.norm == "frobenius":  # off the pattern, the entries are constant
-        steady = q[pattern.rows] * q[pattern.columns]
-        return cp.norm(cp.hstack([weighted - steady, math.sqrt(max(1 - steady @ steady, 0))]))
+        steady = pattern.period * q[pattern.rows] * q[pattern.columns]
+        return cp.norm(cp.hstack([weighted - steady, math.sqrt(max(pattern.period - steady @ steady, 0))]))
     spread = summing(pattern.rows * pattern.n + pattern.columns, pattern.n**2)
-    return cp.sigma_max(cp.reshape(spread @ weighted, (pattern.n, pattern.n), order="C") - np.outer(q, q))
+    return cp.sigma_max(
+        cp.reshape(spread @ weighted, (pattern.n, pattern.n), order="C") - SteadyPart.of(pattern, q).dense()
+    )
 
 
 def solve_conic(program: Program, solver: str, deadline: Deadline) -> Solution:

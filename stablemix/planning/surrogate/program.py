@@ -3,7 +3,7 @@
     maximise  xᵀr − w ‖D^(-1/2) F D^(-1/2) − q qᵀ‖   over stationary flows F with ‖x − x*‖₂ ≤ δ,
 
 where D = diag(q²) holds fixed weights. F runs between states in the state form, and between pairs (it is the
-poster's X) in the lifted form.
+poster's X) in the lifted form. With a clock, q qᵀ has one rank for each hour: see `schatten.SteadyPart`.
 """
 
 from dataclasses import dataclass
@@ -14,8 +14,7 @@ import numpy as np
 import scipy.sparse as sp
 
 from stablemix.arrays import Floats, Ints, group_sums, row_of_entries, with_data
-from stablemix.chains.radius import Deflated
-from stablemix.chains.spectrum import spectral_norm
+from stablemix.chains.cycle_spectrum import cycle_norm
 from stablemix.errors import PlanningError
 from stablemix.evaluation import Evaluation
 from stablemix.mdp import MDP
@@ -25,9 +24,10 @@ SMOOTHING = 1e-3  # ε
 MOST_LIFTED_ENTRIES = 5_000_000
 
 
-def smoothed(law: Floats) -> Floats:
-    """(1 − ε) law + ε uniform. The optimum's own law has zeros, so it cannot serve as weights."""
-    return (1 - SMOOTHING) * law + SMOOTHING / len(law)
+def smoothed(law: Floats, phase: Ints) -> Floats:
+    """(1 − ε) law + ε uniform within each hour. The optimum's own law has zeros, so it cannot serve as weights."""
+    counts = np.bincount(phase)
+    return (1 - SMOOTHING) * law + SMOOTHING / (len(counts) * counts[phase])
 
 
 @dataclass(frozen=True, eq=False)
@@ -55,7 +55,7 @@ class Program:
 
     @cached_property
     def q(self) -> Floats:
-        return np.sqrt(smoothed(self.optimal_law))
+        return np.sqrt(smoothed(self.optimal_law, self.space.pattern.phase))
 
     @cached_property
     def space(self) -> Space:
@@ -93,11 +93,11 @@ class Program:
         return self.weighting * (self.space.to_flow @ occupancy.ravel())
 
     def penalty(self, occupancy: Floats) -> float:
-        """The norm. As qᵀ S q = ΣF = 1, the Frobenius norm of S − q qᵀ is √(‖S‖² − 1)."""
-        entries = self.weighted_flow(occupancy)
+        """The norm. As qᵀ S q = ΣF = 1, the Frobenius norm of S − q qᵀ is √(‖S‖² − period)."""
+        entries, pattern = self.weighted_flow(occupancy), self.space.pattern
         if self.norm == "frobenius":
-            return float(np.sqrt(max(float(entries @ entries) - 1, 0)))
-        return spectral_norm(Deflated(with_data(self.space.pattern.graph, entries), self.q, self.q))
+            return float(np.sqrt(max(float(entries @ entries) - pattern.period, 0)))
+        return cycle_norm(with_data(pattern.graph, entries), np.log(self.q), pattern.phase)
 
     def value(self, occupancy: Floats) -> float:
         return float(np.vdot(occupancy, self.reward)) - self.weight * self.penalty(occupancy)
