@@ -11,6 +11,7 @@ import pytest
 ROOT = Path(__file__).parent.parent
 SCRIPTS = sorted([*ROOT.glob("envs/*.py"), *ROOT.glob("agents/*.py")])
 PAGES = sorted([ROOT / "README.md", *ROOT.glob("docs/*.md")])
+TUTORIALS = sorted(ROOT.glob("docs/tutorials/*.md"))  # test_tutorials.py runs these
 BLOCK = re.compile(r"^```python\n(.*?)^```", re.DOTALL | re.MULTILINE)
 EXTRAS = ("stable_baselines3", "dask", "distributed", "stormpy")
 
@@ -51,7 +52,7 @@ def test_page(page):
     assert len(names) > 2
 
 
-@pytest.mark.parametrize("page", PAGES, ids=lambda path: path.name)
+@pytest.mark.parametrize("page", PAGES + TUTORIALS, ids=lambda path: path.name)
 def test_links_lead_somewhere(page):
     targets = re.findall(r"\]\((?!https?:|#)([^)#\s]+)[^)]*\)", BLOCK.sub("", page.read_text("utf-8")))
     assert [target for target in targets if not (page.parent / target).exists()] == []
@@ -60,5 +61,5 @@ def test_links_lead_somewhere(page):
 def test_every_public_name_is_in_the_reference():
     import stablemix
 
-    reference = (ROOT / "docs/api.md").read_text("utf-8")
-    assert [name for name in stablemix.__all__ if not re.search(rf"`{name}\b", reference)] == []
+    rendered = re.findall(r"^::: stablemix\.(\w+)$", (ROOT / "docs/api.md").read_text("utf-8"), re.MULTILINE)
+    assert sorted(rendered) == sorted(stablemix.__all__)
