@@ -170,6 +170,6 @@ class ContinuousChain(Chain):
         likely = found.crossings[epsilon]
         if found.is_exact or not likely.is_reached:
             return likely, found.is_exact
-        if epsilon not in self._last and propagator.seconds_for_all(likely.time) / 2 <= patience:
+        if epsilon not in self._last and propagator.seconds_for_all(likely.time) / 4 <= patience:
             self._last[epsilon] = uniformisation.last_crossing(propagator, self._motion(None), epsilon, likely)
         return self._last.get(epsilon, likely), epsilon in self._last

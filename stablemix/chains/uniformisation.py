@@ -61,10 +61,10 @@ class Propagator:
         return np.maximum(scipy.linalg.expm(time * (self.forward.toarray() - np.eye(self.n))), 0)
 
     def seconds_for_all(self, time: float) -> float:
-        """Roughly, to follow every start for so long. The Poisson sums take about twice the steps."""
+        """Roughly, to follow every start for so long. Its Poisson sums make a walk about four times as costly."""
         walked = min(time, self.longest_walk) if self.can_square else time
         frames = FRAMES * math.log2((time + 1) / (walked + 1))
-        return decay.seconds_for_all(self.forward, 2 * walked) + frames * self.n**3 * decay.DENSE_PRODUCT
+        return decay.seconds_for_all(self.forward, 4 * walked) + frames * self.n**3 * decay.DENSE_PRODUCT
 
 
 def poisson_terms(mean: float) -> tuple[Ints, Floats]:
