@@ -27,6 +27,7 @@ nav:
       - guide.md
       - recovery.md
       - models.md
+      - time.md
       - environments.md
       - unknown-models.md
       - rollouts.md
@@ -66,7 +67,11 @@ plugins:
             docstring_options:
               returns_multiple_items: false
               returns_named_value: false
-            filters: ["!^_"]
+            extensions: [scripts/site_docstrings.py]
+            filters:
+              - "!^_"
+              # These serve the package's own layers.
+              - "!^(on|core|uniformised|recovery|around|from_provenance|holds_observations|provenance|require_steps|name_state|name_pair)$"
             heading_level: 3
             inherited_members: true
             members_order: source

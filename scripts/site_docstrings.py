@@ -1,0 +1,28 @@
+"""A Griffe extension that fits the docstrings, which are written for `help()`, to the site's API page."""
+
+import re
+
+import griffe
+
+# A star after a one-letter symbol, as in π* or g*, marks the optimum. Markdown would read two of them as italics.
+# Examples and code spans are matched first, so that they pass unchanged.
+CODE_OR_STAR = re.compile(r"(?P<code>^ *(?:>>>|\.\.\.) .*$|`[^`]*`)|(?<=\b[^\W\d])\*", re.MULTILINE)
+
+
+class ForTheSite(griffe.Extension):
+    def on_instance(self, *, obj: griffe.Object, **_: object) -> None:
+        """Escape the stars of mathematics."""
+        if obj.docstring is not None:
+            obj.docstring.value = CODE_OR_STAR.sub(lambda found: found["code"] or r"\*", obj.docstring.value)
+
+    def on_function(self, *, func: griffe.Function, loader: griffe.GriffeLoader, **_: object) -> None:
+        """Show a default that is one of the package's constants by its value: 0.02, not DEFAULT_GAIN_LOSS."""
+        for parameter in func.parameters:
+            while _is_our_constant(parameter.default):
+                parameter.default = loader.modules_collection[parameter.default.canonical_path].value
+
+
+def _is_our_constant(default: object) -> bool:
+    if not isinstance(default, griffe.ExprName):
+        return False
+    return default.name.isupper() and default.canonical_path.startswith("stablemix.")
