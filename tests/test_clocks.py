@@ -238,3 +238,9 @@ def test_the_response_is_drawn_beside_the_cycle():
     response, settled = plan.plot_response(0, ax=Figure().add_subplot(), steps=90).lines
     assert np.ptp(settled.get_ydata()) > 0.01
     assert response.get_ydata()[-8:] == pytest.approx(settled.get_ydata()[-8:], abs=1e-4)
+
+
+def test_compare_gives_its_learner_the_period():
+    rows = sm.compare(clocked(3, 2), ["optimal", "learning"], timesteps=3000, seeds=1, max_gain_loss=0.1).rows
+    optimal, learnt = (row["mean_mixing_time"] for row in rows)
+    assert learnt < 0.8 * optimal

@@ -7,6 +7,7 @@ import time
 from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass, replace
+from functools import partial
 from importlib import import_module
 from typing import Any
 
@@ -106,7 +107,7 @@ def _result_and_steps(job: Job) -> tuple[object, int]:
         model = train(name, job.mdp, job.timesteps, job.seed or 0, **options)
         return model, model.num_timesteps
     counted = _Counted(job.mdp)
-    build = _learn if name == "learning" else job.method.source
+    build = partial(_learn, period=job.mdp.period) if name == "learning" else job.method.source
     result = build(gym.wrappers.TimeLimit(counted, TIME_LIMIT), job.timesteps, job.seed, **options)
     return result, max(counted.steps, getattr(result, "num_timesteps", 0))
 
