@@ -71,7 +71,8 @@ plugins:
             filters:
               - "!^_"
               # These serve the package's own layers.
-              - "!^(on|core|uniformised|recovery|around|from_provenance|holds_observations|provenance|require_steps|name_state|name_pair)$"
+              - "!^(on|core|uniformised|recovery|around|holds_observations|require_steps|policy_array|with_period)$"
+              - "!^(provenance|from_provenance|name_state|name_pair)$"
             heading_level: 3
             inherited_members: true
             members_order: source

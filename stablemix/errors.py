@@ -8,7 +8,12 @@ class ModelError(ValueError):
 
 
 class PlanningError(RuntimeError):
-    """A request cannot be met. `best` holds the nearest plan that was reached, if there is one."""
+    """A request cannot be met.
+
+    Args:
+        message: The cause, and what can be had.
+        best: The nearest plan or schedule that was reached, if there is one. It is kept as the attribute `best`.
+    """
 
     def __init__(self, message: str, best: Any = None) -> None:
         super().__init__(message)

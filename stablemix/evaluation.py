@@ -124,7 +124,17 @@ class Evaluation:
     def mixing_time(self, epsilon: float = 0.25, start: Law = None, *, exact: bool = False) -> int | float:
         """The first step at which every start, or the given one, is within `epsilon` of η in total variation.
 
-        It is infinite if that never happens. On a large model it may be an `AtLeast`, unless `exact` is true.
+        Args:
+            epsilon: The total variation that counts as mixed.
+            start: A state's label or a law. By default the worst state.
+            exact: Try every start, however long that takes.
+
+        Returns:
+            The time, or infinity if that never happens. On a large model it may be a lower bound from the likely worst
+            starts, which prints with ">=".
+
+        Raises:
+            ModelError: `epsilon` is not between 0 and 1, or `start` is not a state or a law of the model.
         """
         return self.chain.mixing_time(epsilon, self._start(start), exact)
 
@@ -138,6 +148,9 @@ class Evaluation:
         Returns:
             The sum, to about five digits, or infinity if the chain never mixes. On a large model it may be a lower
             bound from the likely worst starts, which prints with ">=".
+
+        Raises:
+            ModelError: `start` is not a state or a law of the model.
         """
         return self.chain.mean_mixing_time(self._start(start), exact)
 
@@ -164,30 +177,82 @@ class Evaluation:
         return f"it has {found.n_classes:,} recurrent classes, and {'is ' if sizes[trap] == 1 else ''}{where}"
 
     def tv_curve(self, steps: int, start: Law = None, *, every: float = 1) -> Floats:
-        """The total variation from η at t = 0, ..., steps: from `start`, or else the worst at each step.
+        """The total variation from η at t = 0, ..., steps.
 
-        In continuous time, `every` spaces the points: they are at 0, every, ..., steps · every.
+        Args:
+            steps: The last step.
+            start: A state's label or a law. By default the worst state at each step.
+            every: In continuous time, the points are at 0, every, ..., steps · every.
+
+        Returns:
+            The steps + 1 distances.
+
+        Raises:
+            ModelError: An argument is not valid.
         """
         return self.chain.tv_curve(steps, self._start(start), every)
 
     def limit(self, start: Law) -> Floats:
-        """The long-run law from a start. It is `stationary`, unless there are several recurrent classes."""
+        """The long-run law from a start. It is `stationary`, unless there are several recurrent classes.
+
+        Args:
+            start: Where the shock puts the fleet: a state's label or a law.
+
+        Returns:
+            S probabilities.
+
+        Raises:
+            ModelError: `start` is not a state or a law of the model.
+        """
         return self._on_all_states(self.chain.limit(self._start(start)))
 
     def steady_cycle(self, start: Law) -> Floats:
-        """(period, S): the laws that a fleet from `start` tends to. Row t mod period is the one at step t.
+        """The laws that a fleet from `start` tends to, hour by hour.
 
-        With no clock there is one row, `limit(start)`.
+        Args:
+            start: Where the shock puts the fleet: a state's label or a law.
+
+        Returns:
+            A (period, S) array, whose row t mod period is the law at step t. With no clock there is one row,
+            `limit(start)`.
+
+        Raises:
+            ModelError: `start` is not a state or a law of the model.
         """
         return np.array([self._on_all_states(law) for law in self.chain.steady_cycle(analysed_law(self.mdp, start))])
 
     def laws(self, steps: int, start: Law, *, every: float = 1) -> Iterator[Floats]:
-        """The law of the state at t = 0, ..., steps, or in continuous time at those multiples of `every`."""
+        """The law of the state at t = 0, ..., steps.
+
+        Args:
+            steps: The last step.
+            start: Where the shock puts the fleet: a state's label or a law.
+            every: In continuous time, the time between the points.
+
+        Returns:
+            An iterator over the steps + 1 laws, each of S probabilities.
+
+        Raises:
+            ModelError: `start` is not a state or a law of the model.
+        """
         first = analysed_law(self.mdp, start)
         return map(self._on_all_states, islice(self.chain.laws(first, every), steps + 1))
 
     def response(self, steps: int, start: Law, quantity: Quantity = None, *, every: float = 1) -> Floats:
-        """A fleet's mean reward, or mean `quantity`, at t = 0, ..., steps (times `every`) after a shock to `start`."""
+        """A fleet's mean reward, or mean `quantity`, at t = 0, ..., steps after a shock.
+
+        Args:
+            steps: The last step.
+            start: Where the shock puts the fleet: a state's label or a law.
+            quantity: An (S, A) or (S,) array, or a function of (state, action) labels.
+            every: In continuous time, the time between the points.
+
+        Returns:
+            The steps + 1 means.
+
+        Raises:
+            ModelError: `start` or `quantity` does not fit the model.
+        """
         table = self.mdp.r if quantity is None else as_quantity(self.mdp, quantity, "The quantity")
         per_state = (self.policy * table).sum(axis=1)
         return np.array([law @ per_state for law in self.laws(steps, start, every=every)])

@@ -61,5 +61,5 @@ def test_links_lead_somewhere(page):
 def test_every_public_name_is_in_the_reference():
     import stablemix
 
-    rendered = re.findall(r"^::: stablemix\.(\w+)$", (ROOT / "docs/api.md").read_text("utf-8"), re.MULTILINE)
-    assert sorted(rendered) == sorted(stablemix.__all__)
+    rendered = re.findall(r"^::: stablemix[\w.]*\.(\w+)$", (ROOT / "docs/api.md").read_text("utf-8"), re.MULTILINE)
+    assert [name for name in stablemix.__all__ if name not in rendered] == []

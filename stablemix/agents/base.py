@@ -34,6 +34,9 @@ class Agent:
             observations or actions do not count from 0.
         seed: Seeds `predict`.
 
+    Attributes:
+        plan: The `Plan` that it follows.
+
     Raises:
         ModelError: If the plan does not fit `env`, or its model's reward per step cannot see the end of an episode.
             Plan on `model_to_plan(model, end_reward)` then.
@@ -55,7 +58,14 @@ class Agent:
         return self.plan.policy
 
     def set_random_seed(self, seed: int | None = None) -> None:
-        """Seed the draws of `predict`."""
+        """Seed the draws of `predict`.
+
+        Args:
+            seed: A whole number of 0 or more. With None, the draws differ from run to run.
+
+        Raises:
+            ModelError: The seed is not valid.
+        """
         # A stream of its own: an environment with the same seed would otherwise draw the very same numbers.
         self._rng = np.random.default_rng(np.random.SeedSequence(checked_seed(seed), spawn_key=(1,)))
 

@@ -80,7 +80,7 @@ class LearningAgent(Agent):
     Raises:
         ModelError: If a space is not finite, or an option is not valid.
 
-    Example:
+    Examples:
         >>> agent = LearningAgent(gym.make("stablemix/Forest-v0", ages=3), seed=0).learn(2000)
         >>> agent.num_timesteps, agent.policy.shape
         (2000, (3, 2))

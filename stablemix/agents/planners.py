@@ -33,6 +33,9 @@ class StableLPAgent(Agent):
         time_limit: Seconds after which the best policy so far is returned.
         seed: Varies the optimiser's starts, and seeds `predict`. Plans are repeatable without one.
 
+    Attributes:
+        plan: The `Plan` that was found. Print it for a summary.
+
     Raises:
         ModelError: An option is not valid, or no single steady state makes sense in the model.
         PlanningError: `solver` cannot solve a program of this kind or size.
@@ -106,6 +109,9 @@ class FastMixingAgent(Agent):
         effort: Multiplies the starts and the length of each descent.
         time_limit: Seconds after which the best policy so far is returned.
         seed: Varies the optimiser's starts, and seeds `predict`. Plans are repeatable without one.
+
+    Attributes:
+        plan: The `Plan` that was found. Print it for a summary.
 
     Raises:
         ModelError: An option is not valid, or no single steady state makes sense in the model.

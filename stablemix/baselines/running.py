@@ -78,7 +78,7 @@ def compare(
         ImportError: If a learner is named, but Stable-Baselines3 is not installed.
         KeyboardInterrupt: On Ctrl-C. The jobs that had finished are kept.
 
-    Example:
+    Examples:
         >>> from stablemix.envs.families import forest
         >>> result = compare(forest(3), ["optimal", "uniform"], workers=1, cache=None)
         >>> [round(row["gain"], 2) for row in result.rows]

@@ -49,7 +49,7 @@ def stationary(chain: Matrix, initial: object = None) -> Floats:
     Raises:
         ModelError: If the chain is not valid, or if the law depends on a start that is not given.
 
-    Example:
+    Examples:
         >>> stationary([[0.9, 0.1], [0.3, 0.7]])
         array([0.75, 0.25])
     """
@@ -77,7 +77,7 @@ def slem(chain: Matrix) -> float:
     Raises:
         ModelError: If the chain is not valid.
 
-    Example:
+    Examples:
         >>> round(slem([[0.9, 0.1], [0.3, 0.7]]), 12)
         0.6
     """
@@ -107,7 +107,7 @@ def mixing_time(chain: Matrix, epsilon: float = 0.25, start: object = None, *, e
     Raises:
         ModelError: If the chain, the start or `epsilon` is not valid.
 
-    Example:
+    Examples:
         >>> mixing_time([[0.9, 0.1], [0.3, 0.7]])
         3
     """
@@ -132,7 +132,7 @@ def tv_curve(chain: Matrix, steps: int, start: object = None) -> Floats:
     Raises:
         ModelError: If the chain or the start is not valid, or if following every start would take too long.
 
-    Example:
+    Examples:
         >>> tv_curve([[0.9, 0.1], [0.3, 0.7]], 2)
         array([0.75, 0.45, 0.27])
     """

@@ -64,7 +64,7 @@ def discretize(
         ModelError: If an axis is unbounded, the grid is too large, the state cannot be set, or a short trial shows
             that the real `step` depends on more than the observation and the action.
 
-    Example:
+    Examples:
         >>> discretize(gym.make("Pendulum-v1"), bins=(5, 4), action_bins=3, samples=2).r.shape
         (20, 3)
     """

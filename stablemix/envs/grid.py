@@ -224,6 +224,7 @@ class GridModel(EnvModel, origin="grid"):
         return np.shape(given)[-1:] == (self.grid.angles.size,) and np.shape(given) != (self.n_states,)
 
     def law(self, given: Any, name: str = "start") -> Floats:
+        """As `MDP.law`. It also takes raw observations, and gives the share of them in each cell."""
         if self.holds_observations(given):
             cells = self.grid.cells(given).ravel()
             given = np.bincount(cells, minlength=self.n_states) / max(len(cells), 1)

@@ -133,7 +133,7 @@ class TabularEnv(ExposedModel, gym.Env[int, int]):
     Raises:
         ModelError: If `mdp` is no `MDP`, or there is no such render mode.
 
-    Example:
+    Examples:
         >>> env = TabularEnv(MDP([[0, 1], [1, 0]], [3, 5]))
         >>> env.reset(options={"state": 1})[0], env.step(0)[:2]
         (1, (0, 5.0))

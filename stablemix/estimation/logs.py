@@ -62,7 +62,7 @@ def estimate_mdp(
         ModelError: If a value is missing or not valid, if the rows of an episodic log do not follow on from each
             other, or if no state is ever returned to.
 
-    Example:
+    Examples:
         >>> estimate_mdp(["new", "worn", "new"], ["run", "fix", "run"], [1, -2, 1], periods=[1, 2, 3])
         Estimate(2 states, 2 actions, 2 steps)
     """

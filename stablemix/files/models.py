@@ -36,7 +36,7 @@ def read_mdp(path: Table, *, period: int | None = None) -> MDP:
     Raises:
         ModelError: If the file cannot be read or the model is not valid. The message names the file and the line.
 
-    Example:
+    Examples:
         >>> mdp = read_mdp("pump.csv")  # doctest: +SKIP
     """
     return _read(path).with_period(period)

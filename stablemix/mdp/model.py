@@ -70,7 +70,7 @@ class MDP:
     Raises:
         ModelError: If the model is invalid, ambiguous or too large. The message names the state and the action.
 
-    Example:
+    Examples:
         >>> P = [[[0.8, 0.2], [1.0, 0.0]], [[0.0, 1.0], [0.9, 0.1]]]
         >>> MDP(P, [[1, -0.5], [0.3, -0.5]], states=["good", "worn"], actions=["run", "repair"], layout="sas")
         MDP(2 states, 2 actions, 6 transitions)
@@ -245,7 +245,7 @@ class MDP:
         Raises:
             ModelError: If an outcome is malformed, a state has no action, or there are more than `max_states`.
 
-        Example:
+        Examples:
             >>> MDP.from_function(lambda n, step: [(1.0, (n + step) % 5, n)], start=0, actions=[1, 2])
             MDP(5 states, 2 actions, 10 transitions)
         """
@@ -285,7 +285,7 @@ class MDP:
         Raises:
             ModelError: If the lengths differ, an index is out of range, a pair stands twice or a state has none.
 
-        Example:
+        Examples:
             >>> MDP.from_pairs([0, 0, 1], [0, 1, 0], [[0.5, 0.5], [0, 1], [0, 1]], [5, 10, -1]).mask.tolist()
             [[True, True], [True, False]]
         """
@@ -341,7 +341,7 @@ class MDP:
         Raises:
             ModelError: If a rate is negative or not finite, or the arguments of the two forms are mixed.
 
-        Example:
+        Examples:
             >>> MDP.from_rates([[0, 0.1], [2, 0]], [5, -20], unit="day", states=["up", "down"])
             MDP(2 states, 1 actions, 4 transitions, rates per day)
         """

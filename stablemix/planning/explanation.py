@@ -67,7 +67,15 @@ class SlowMode(NamedTuple):
 
 @dataclass(frozen=True)
 class Explanation:
-    """`changes` lists every state where the plan differs from π*, those that do the most to a recovery first."""
+    """How a plan differs from π*, as `Plan.explain` finds it. Print it for a table.
+
+    Attributes:
+        changes: A `Change` for every state where they differ, those that do the most to a recovery first. It has the
+            `state`, its `share` of time, and the `optimal` and `planned` rules as {action: probability}.
+        n_randomised: The number of states in which the plan draws its action.
+        mode: The plan's slowest mode: its `slem`, its `period` if it rings, and the `states` that carry it.
+        optimal_mode: The same for π*.
+    """
 
     changes: list[Change]
     n_randomised: int

@@ -79,7 +79,14 @@ class Frontier(Sequence[Plan]):
         return {"criterion": self[0].criterion.name, "plans": [plan.to_dict() for plan in self]}
 
     def plot(self, ax: Axes | None = None) -> Axes:
-        """Draw the gain against the criterion, with the `baselines`, on `ax` or a new figure. Returns the axes."""
+        """Draw the gain against the criterion, with the `baselines`.
+
+        Args:
+            ax: The axes to draw on. By default those of a new figure.
+
+        Returns:
+            The axes.
+        """
         criterion = self[0].criterion
         curves = {"frontier": self._plans} | self.baselines
         points = {name: [(criterion.value(plan), plan.gain) for plan in plans] for name, plans in curves.items()}
@@ -127,7 +134,13 @@ def frontier(
         criterion: As for `FastMixingAgent`. With `deltas`, the default is "slem".
         deltas: Radii for `StableLPAgent`, in place of budgets. The objective never falls as the radius grows.
         weight: With `deltas`, as for `StableLPAgent`.
-        max_recovery_cost, target, limits, start, epsilon, effort, seed: As for `FastMixingAgent`.
+        max_recovery_cost: As for `FastMixingAgent`.
+        target: As for `FastMixingAgent`.
+        limits: As for `FastMixingAgent`.
+        start: As for `FastMixingAgent`.
+        epsilon: As for `FastMixingAgent`.
+        effort: As for `FastMixingAgent`.
+        seed: As for `FastMixingAgent`.
         time_limit: Seconds for the whole curve.
 
     Returns:
@@ -201,7 +214,9 @@ def softmax_plan(
 
     Args:
         model: An `MDP`, or an environment with known transitions.
-        max_gain_loss, criterion, max_recovery_cost: As for `FastMixingAgent`.
+        max_gain_loss: As for `FastMixingAgent`.
+        criterion: As for `FastMixingAgent`.
+        max_recovery_cost: As for `FastMixingAgent`.
 
     Returns:
         A `Plan` with the stages "optimal" and "softmax".
@@ -225,7 +240,9 @@ def epsilon_greedy_plan(
 
     Args:
         model: An `MDP`, or an environment with known transitions.
-        max_gain_loss, criterion, max_recovery_cost: As for `FastMixingAgent`.
+        max_gain_loss: As for `FastMixingAgent`.
+        criterion: As for `FastMixingAgent`.
+        max_recovery_cost: As for `FastMixingAgent`.
 
     Returns:
         A `Plan` with the stages "optimal" and "epsilon-greedy".

@@ -15,10 +15,24 @@ from stablemix.quantities import Listed, as_quantity
 
 @dataclass(frozen=True, eq=False)
 class Limit:
-    """A bound on the long-run average of a quantity.
+    """A bound on the long-run average of a quantity, or in `recover` on its mean at every step.
 
-    `quantity` is an (S, A) or (S,) array, or a function of (state, action) labels. It is 1 by default, and counts
-    only in the given `states` and `actions`. So `Limit(states=["full"], at_most=0.01)` bounds a share of time.
+    It is checked when a planner is given it, which raises `ModelError` if it has no bound or does not fit the model.
+
+    Args:
+        quantity: An (S, A) or (S,) array, or a function of (state, action) labels. By default 1, so that the limit is
+            on a share of time.
+        at_most: The upper bound.
+        at_least: The lower bound.
+        states: The labels of the states in which the quantity counts. By default all.
+        actions: The same for actions.
+        name: What printouts and errors call it.
+
+    Examples:
+        At most 1% of the time is spent in the state "full":
+
+        >>> Limit(states=["full"], at_most=0.01).bounds
+        'at most 0.01'
     """
 
     quantity: Any = None

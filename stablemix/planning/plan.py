@@ -119,12 +119,25 @@ class Plan(PlanRecord):
         return report.as_html(self, self.notes)
 
     def save(self, path: FilePath) -> None:
-        """Write the plan, with its model, to a versioned archive at exactly `path`, atomically."""
+        """Write the plan, with its model, to a versioned archive.
+
+        Args:
+            path: The file, which is replaced in one step. No suffix is added.
+
+        Raises:
+            OSError: The file cannot be written.
+        """
         save_plan(self, path, "plan", {})
 
     @staticmethod
     def load(path: FilePath) -> Plan:
         """Read a saved plan, or a saved agent's plan. Its values are recomputed from its policies.
+
+        Args:
+            path: A file that a plan's or an agent's `save` wrote.
+
+        Returns:
+            The plan.
 
         Raises:
             ModelError: The file is damaged, holds something else, or comes from a later release.
@@ -132,17 +145,38 @@ class Plan(PlanRecord):
         return load_plan(path, ("plan", "agent"))[0]
 
     def to_csv(self, path: FilePath) -> None:
-        """Write the policy as a table in the model's labels: a row for each state, a column for each action."""
+        """Write the policy as a table in the model's labels: a row for each state, a column for each action.
+
+        Args:
+            path: The file, which is replaced in one step.
+
+        Raises:
+            OSError: The file cannot be written.
+        """
         write_policy(self.mdp, self.policy, path)
 
     def plot_policy(self, ax: Axes | None = None) -> Axes:
-        """Draw the policy beside π*, on `ax` or a new figure. Tuple states get an axis each way. Returns the axes."""
+        """Draw the policy beside π*. Tuple states get an axis each way.
+
+        Args:
+            ax: The axes to draw on. By default those of a new figure.
+
+        Returns:
+            The axes.
+        """
         core, mdp = self.core, self.mdp.core
         tables = core.policy, self.optimum.core.policy, mdp.mask
         return plot_policy(Policies(*tables, core.stationary, mdp.states, mdp.actions), ax)
 
     def plot_spectrum(self, ax: Axes | None = None) -> Axes:
-        """Draw the eigenvalues under π* and the plan, or only the slowest on a large model. Returns the axes."""
+        """Draw the eigenvalues under π* and the plan, or only the slowest on a large model.
+
+        Args:
+            ax: The axes to draw on. By default those of a new figure.
+
+        Returns:
+            The axes.
+        """
         spectra = {}
         for name, result in self._compared().items():
             slowest = result.chain.mode.eigenvalue
@@ -173,6 +207,9 @@ class Plan(PlanRecord):
 
         Returns:
             The axes.
+
+        Raises:
+            ModelError: `start` or `quantity` does not fit the model, or `steps` is not valid.
         """
         goal = self.request.goal
         start = goal.start if start is None else start

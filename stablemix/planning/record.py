@@ -100,6 +100,9 @@ class PlanRecord(Evaluation):
 
         Returns:
             The cost in the reward's units. It is negative where the plan recovers more cheaply than π*.
+
+        Raises:
+            ModelError: `start` is not a state or a law of the model.
         """
         costs = self.recovery.costs(self)
         return float(costs.max() if start is None else analysed_law(self.mdp, start) @ costs)
@@ -146,11 +149,25 @@ class PlanRecord(Evaluation):
         return names
 
     def figure(self, result: Evaluation | None = None) -> float:
-        """The criterion's value for this plan, or for the `Evaluation` of another policy."""
+        """Score a policy by this plan's criterion.
+
+        Args:
+            result: The `Evaluation` of another policy on the same model. By default this plan.
+
+        Returns:
+            The criterion's value. Lower is better.
+        """
         return self.criterion.value(result or self)
 
     def objective(self, result: Evaluation | None = None) -> float | None:
-        """gain − weight · criterion for this plan or for another policy, or None if the request has no weight."""
+        """Score a policy by the poster's objective.
+
+        Args:
+            result: The `Evaluation` of another policy on the same model. By default this plan.
+
+        Returns:
+            gain − weight · criterion, or None if the request has no weight.
+        """
         weight = self.request.poster.weight
         return None if weight is None else (result or self).gain - weight * self.figure(result)
 

@@ -83,7 +83,7 @@ def measure_mixing(
         ModelError: If the policy does not fit, the environment cannot be copied, or the work is beyond the limits.
             Also for a model in continuous time, or one with a period in an environment that states no model.
 
-    Example:
+    Examples:
         >>> switch = MDP([[0.9, 0.1], [0.1, 0.9]])
         >>> result = measure_mixing(switch, [0, 0], rollouts=10**9, seed=0)
         >>> result.mixing_time, round(result.rate, 1), result.follows_model

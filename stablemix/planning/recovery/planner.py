@@ -54,7 +54,7 @@ def recover(
         PlanningError: No schedule meets the request, or none was found in time. The message gives the fewest steps,
             the lowest peak or the least cost that can be had.
 
-    Example:
+    Examples:
         Machines that were all bought together are all worn together. At most 60% can be replaced in a step.
 
         >>> from stablemix import MDP

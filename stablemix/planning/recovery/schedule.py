@@ -99,18 +99,48 @@ class Schedule:
         return [0.0 - self._course.peak(-limit.table[self.mdp.analysed]) for limit in self.limits]
 
     def policy_at(self, step: int) -> Floats:
-        """The (S, A) table that units follow so many steps after the shock, before or after the hand-over."""
+        """The policy that units follow at one step, before or after the hand-over.
+
+        Args:
+            step: The steps since the shock.
+
+        Returns:
+            The (S, A) table of probabilities.
+
+        Raises:
+            ModelError: `step` is not a whole number of 0 or more.
+        """
         return self._tables[min(whole("step", step, 0), self.steps)]
 
     def laws(self, steps: int) -> Iterator[Floats]:
-        """The fleet's law at t = 0, ..., steps."""
+        """The fleet's law at t = 0, ..., steps.
+
+        Args:
+            steps: The last step, which may lie after the hand-over.
+
+        Yields:
+            S probabilities for each step.
+
+        Raises:
+            ModelError: `steps` is not a whole number of 0 or more.
+        """
         for analysed in islice(self._course.laws(), whole("steps", steps, 0) + 1):
             law = np.zeros(self.mdp.n_states)
             law[self.mdp.analysed] = analysed
             yield law
 
     def tv_curve(self, steps: int) -> Floats:
-        """The total variation from the steady state at t = 0, ..., steps."""
+        """The total variation from the steady state at t = 0, ..., steps.
+
+        Args:
+            steps: The last step, which may lie after the hand-over.
+
+        Returns:
+            The steps + 1 distances.
+
+        Raises:
+            ModelError: `steps` is not a whole number of 0 or more.
+        """
         return self._course.distances(whole("steps", steps, 0))
 
     def response(self, steps: int, quantity: Quantity | Limit = None) -> Floats:
@@ -120,6 +150,12 @@ class Schedule:
             steps: The last step, which may lie after the hand-over.
             quantity: An (S, A) or (S,) array, a function of (state, action) labels, or a `Limit`, for its quantity.
                 By default it is the reward.
+
+        Returns:
+            The steps + 1 means.
+
+        Raises:
+            ModelError: `steps` is not valid, or `quantity` does not fit the model.
         """
         return self._course.means(self._table(quantity), whole("steps", steps, 0))
 
@@ -153,7 +189,14 @@ class Schedule:
         return self._actor.act(observation, state, episode_start, deterministic)
 
     def set_random_seed(self, seed: int | None = None) -> None:
-        """Seed the draws of `predict`."""
+        """Seed the draws of `predict`.
+
+        Args:
+            seed: A whole number of 0 or more. With None, the draws differ from run to run.
+
+        Raises:
+            ModelError: The seed is not valid.
+        """
         self._actor.seed(seed)
 
     @cached_property
@@ -208,6 +251,9 @@ class Schedule:
         Args:
             path: The file, which is replaced in one step.
             changes_only: Leave out the rows of earlier steps that are the same as the usual policy's.
+
+        Raises:
+            OSError: The file cannot be written.
         """
         storage.write_table(path, self.mdp, self._tables, changes_only)
 
@@ -216,6 +262,9 @@ class Schedule:
 
         Args:
             path: The file, which is replaced in one step.
+
+        Raises:
+            OSError: The file cannot be written.
         """
         storage.save(path, self._saved())
 
@@ -234,6 +283,9 @@ class Schedule:
         Args:
             path: A file that `save` wrote.
             seed: For the draws of `predict`.
+
+        Returns:
+            The schedule.
 
         Raises:
             ModelError: The file cannot be read, is damaged, or holds something else.

@@ -34,7 +34,7 @@ def after_forcing(
     Raises:
         ModelError: The model has no such action, or another argument is not valid.
 
-    Example:
+    Examples:
         >>> from stablemix import MDP
         >>> P = [[[0.5, 0.5], [1, 0]], [[0, 1], [1, 0]]]
         >>> fridge = MDP(P, [[0, -1], [-9, -1]], states=["cold", "warm"], actions=["off", "on"])
