@@ -1,7 +1,7 @@
 """One start's way through a criterion's stages."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
 import numpy as np
@@ -13,10 +13,11 @@ from stablemix.evaluation import Evaluation
 from stablemix.optimize import tidy
 from stablemix.optimize.constraints import Linear
 from stablemix.optimize.descent import Descent, Inequality
-from stablemix.optimize.problem import Problem
+from stablemix.optimize.problem import Guard, Problem
 from stablemix.optimize.space import Point, Smooth, smooth
 
 MARGIN = 2e-4  # of a unit: how far under a ceiling to aim, until the aim proves true
+GUARD_MARGIN = 0.05  # of a unit: a guard is not what is being optimised, so it gets more room
 RECOVERY_SHARPNESS = (30, 100, 200)  # of the soft maximum of the costs, stage by stage
 
 
@@ -36,6 +37,7 @@ class Path:
         self.record, self.is_judged, self.unit = math.inf, False, math.nan
         self._stages, self._done, self._margin = self._all_stages(), list[Stage](), MARGIN
         self._result: Evaluation | None = None
+        self.is_guarded = False  # the guard is an inequality only once it has been broken, as it seldom is
 
     @property
     def is_sound(self) -> bool:
@@ -65,10 +67,9 @@ class Path:
         self.run(self.problem.tuning.evaluations(self._done[-1].evaluations, self.problem.space.n), deadline)
 
     def settle(self, deadline: Deadline) -> None:
-        """Speed shrinks the default allowance for a recovery. Return to within what it is now."""
-        recovery = self.problem.recovery
+        """Return to within the guard, and the default allowance for a recovery, which speed has shrunk."""
         for _ in range(4):
-            if recovery is None or not self._done or not self.is_sound or recovery.excess(self.evaluate()) == 0:
+            if not self._done or not self.is_sound or self.problem.is_settled(self.evaluate()):
                 return
             self.run(self.problem.tuning.polish // 3, deadline)
 
@@ -125,10 +126,22 @@ class Path:
         if problem.recovery is not None:
             sharpness = RECOVERY_SHARPNESS[-1 if self.sharp else min(len(self._done), len(RECOVERY_SHARPNESS)) - 1]
             inequalities.append(problem.recovery.inequality(self._allowance(), sharpness))
+        if problem.guard is not None and (self.is_guarded or problem.breaks_guard(self.evaluate())):
+            self.is_guarded = True
+            inequalities += self._guarding(problem.guard)
         if problem.ceiling is None or problem.cost is None:
             return smooth(stage.approximation, self.unit, cost=problem.cost), inequalities
-        ceiling = Inequality(smooth(stage.approximation, self.unit, self._level(stage, problem.ceiling)))
+        ceiling = Inequality(
+            smooth(stage.approximation, self.unit, self._level(stage, problem.criterion.upper_bound, problem.ceiling))
+        )
         return Inequality.of(Linear(problem.cost, 0.0, 1.0)).excess, [*inequalities, ceiling]
+
+    def _guarding(self, guard: Guard) -> list[Inequality]:
+        if not 0 < guard.most < math.inf:
+            return []
+        stage = next(guard.criterion.stages(lambda: self._progress()._replace(ceiling=guard.most)))
+        level = self._level(stage, guard.criterion.estimate, guard.most) - GUARD_MARGIN * stage.unit
+        return [Inequality(smooth(stage.approximation, stage.unit, level))]
 
     def _allowance(self) -> float:
         problem = self.problem
@@ -148,11 +161,11 @@ class Path:
     def _progress(self) -> Progress:
         return Progress(self.descent.point.chain, self.evaluate, self.problem.ceiling, self.sharp, self.problem.tuning)
 
-    def _level(self, stage: Stage, ceiling: float) -> float:
+    def _level(self, stage: Stage, true_value: Callable[[Evaluation], float], ceiling: float) -> float:
         """The ceiling for the approximation, if it goes on differing from the true value by what it does now."""
         chain = self.descent.point.chain
         if stage.overshoot is None:
-            over = self.problem.criterion.upper_bound(self.evaluate()) - ceiling
+            over = true_value(self.evaluate()) - ceiling
         else:
             over = stage.overshoot(chain)
         self._margin = self._margin / 3 if -2 * MARGIN * self.unit < over <= 0 else MARGIN

@@ -27,6 +27,13 @@ class Score(NamedTuple):
     objective: float
 
 
+class Guard(NamedTuple):
+    """A second criterion, which a policy must keep at or under `most` in order to count."""
+
+    criterion: Criterion
+    most: float
+
+
 @dataclass(frozen=True, eq=False)
 class Problem:
     """Minimise xᵀcost + criterion within the constraints; or xᵀcost alone, with the criterion under a `ceiling`.
@@ -44,6 +51,7 @@ class Problem:
     tuning: Tuning
     cost: Floats | None = None
     ceiling: float | None = None
+    guard: Guard | None = None
 
     @property
     def is_small(self) -> bool:
@@ -69,11 +77,19 @@ class Problem:
         highest = value + error if value > self.ceiling or over_recovery else criterion.upper_bound(result)
         return Score(over_recovery, max(highest - self.ceiling, 0), 0.0, cost)
 
+    def breaks_guard(self, result: Evaluation) -> bool:
+        return self.guard is not None and self.guard.criterion.estimate(result) > self.guard.most
+
+    def is_settled(self, result: Evaluation) -> bool:
+        """Whether a policy is within the limits that a descent follows only roughly."""
+        return (self.recovery is None or self.recovery.excess(result) == 0) and not self.breaks_guard(result)
+
+    def counts(self, result: Evaluation) -> bool:
+        return self.admits(result) and not self.breaks_guard(result)
+
     def allows(self, result: Evaluation) -> bool:
         """Whether a policy is within every limit but the ceiling."""
-        if not (holds(self.constraints, result.occupancy) and self.admits(result)):
-            return False
-        return self.recovery is None or self.recovery.excess(result) == 0
+        return holds(self.constraints, result.occupancy) and self.admits(result) and self.is_settled(result)
 
     def feasible(self, policy: Floats) -> Evaluation:
         """The true values of a policy, blended towards the anchor if it breaks a constraint."""

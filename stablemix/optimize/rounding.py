@@ -32,6 +32,7 @@ class Table(NamedTuple):
 def rounded(problem: Problem, policy: Floats, parts: int) -> Evaluation | None:
     """The best such policy found near `policy` that is within every limit, if any is."""
     path = Path(problem, Start(policy, sharp=True))
+    path.is_guarded = True
     tables = _searched(path, policy, parts) if problem.space.has_choice and path.next_stage() else []
     counts = [_counts(each, parts, 0.5) for each in (policy, problem.anchor.policy)]
     ranked = sorted(tables, key=lambda table: table[:2])

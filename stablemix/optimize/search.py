@@ -33,7 +33,7 @@ class Search:
         if holds(self.problem.constraints, result.occupancy):
             score = self.problem.score(result)
             better = score._replace(objective=score.objective - slack) < self.best_score
-            if better and score.objective <= self.to_beat and self.problem.admits(result):
+            if better and score.objective <= self.to_beat and self.problem.counts(result):
                 self.best, self.best_score = result, score
                 self.history.append(float(self.problem.criterion.estimate(result)))
 

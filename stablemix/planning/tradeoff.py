@@ -7,15 +7,16 @@ from dataclasses import replace
 import numpy as np
 
 from stablemix.arrays import Floats
+from stablemix.criteria.mixing_time import MixingTime
 from stablemix.deadline import Deadline
 from stablemix.evaluation import Evaluation
 from stablemix.mdp import MDP
 from stablemix.optimize import rounding
 from stablemix.optimize.constraints import Ball, Constraint, gain_floor
 from stablemix.optimize.path import Start
-from stablemix.optimize.problem import Problem
+from stablemix.optimize.problem import Guard, Problem
 from stablemix.optimize.search import Search
-from stablemix.planning.options import Request
+from stablemix.planning.options import Goal, Request
 from stablemix.planning.rules import Rules, softened, uniform
 from stablemix.planning.steady_state import baseline_for
 from stablemix.threads import one_blas_thread
@@ -35,15 +36,15 @@ class Tradeoff:
     def problem(self, request: Request) -> Problem:
         """Lower the criterion within the request's limits; or with a weight, raise gain − weight · criterion."""
         optimum, poster = self.optimum, request.poster
-        problem = self.baseline.problem(self.criterion, request.budget, self.work.tuning)
-        if poster.delta is None or poster.weight is None:
+        # With no room or no weight, the poster's objective leaves nothing to give up.
+        budget = replace(request.budget, max_gain_loss=0.0) if 0 in (poster.delta, poster.weight) else request.budget
+        problem = self.baseline.problem(self.criterion, budget, self.work.tuning)
+        if not poster.delta or not poster.weight:
             return problem
-
-        def admits(result: Evaluation) -> bool:  # a lower SLEM does not count if it takes longer to mix
-            return problem.admits(result) and result.chain.quick_time() <= optimum.chain.quick_time()
-
+        # A lower SLEM does not count if it takes longer to mix.
+        guard = Guard(Goal(MixingTime.name).on(optimum.mdp), optimum.chain.quick_time())
         constraints = [Ball(optimum.occupancy, poster.delta), *problem.constraints]
-        return replace(problem, cost=-optimum.mdp.r / poster.weight, constraints=constraints, admits=admits)
+        return replace(problem, cost=-optimum.mdp.r / poster.weight, constraints=constraints, guard=guard)
 
     def rules(self, problem: Problem, budgets: Sequence[Constraint] | None = None) -> Rules:
         """The simple rules, tuned to the constraints that the optimum leaves room in."""
