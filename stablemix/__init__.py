@@ -12,6 +12,7 @@ from stablemix.mdp import MDP
 from stablemix.planning import (
     Explanation,
     Frontier,
+    HourlyLimit,
     Limit,
     Plan,
     Schedule,
@@ -35,6 +36,7 @@ __all__ = [
     "FastMixingAgent",
     "Frontier",
     "GridModel",
+    "HourlyLimit",
     "LearningAgent",
     "Limit",
     "Measurement",

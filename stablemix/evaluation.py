@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Hashable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
 from functools import cached_property, singledispatch
 from itertools import islice
 from typing import TYPE_CHECKING, Any, TypeAlias, cast
@@ -43,6 +43,10 @@ class Evaluation:
 
     def __post_init__(self) -> None:
         vars(self)["policy"] = read_only(self.mdp.as_policy(self.policy))
+
+    def __reduce__(self) -> tuple[object, ...]:
+        """Only what defines it is pickled: the cached values hold factorisations."""
+        return type(self), tuple(getattr(self, each.name) for each in fields(self) if each.init)
 
     @cached_property
     def chain(self) -> Chain:

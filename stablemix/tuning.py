@@ -23,7 +23,7 @@ class Tuning:
     # The same under max_mixing_time. The short stages bring in the starts that an exact check finds too slow.
     ceiling_stages: Schedule = ((30, 60), (100, 40), (300, 20), (300, 10), (300, 10))
     # For the mixing time, (the share of it to aim at, the order). Each is kept up until it fails.
-    time_aims: tuple[tuple[float, int], ...] = ((0.8, 20), (0.99, 200))
+    time_aims: tuple[tuple[float, int], ...] = ((0.8, 20), (0.95, 60), (0.99, 200))
     # Orders of the Schatten norm. Where it is exact, the last is within 1e-4 of σ₂. From probes, each costs √p steps.
     exact_bound: Schedule = ((16, 80), (64, 80), (256, 80), (1024, 80), (8192, 80), (65536, 80))
     probed_bound: Schedule = ((32, 80), (256, 80), (1024, 80), (4096, 80))

@@ -1,6 +1,7 @@
 """Plans that can be deployed: cheap recoveries, no loss to a simple rule, tidy tables, and true verdicts."""
 
 import math
+import pickle
 from functools import partial
 
 import numpy as np
@@ -218,3 +219,39 @@ def test_the_way_on_that_a_note_names_is_real():
     (note,) = fast(mdp, max_gain_loss=0).notes
     promised = int(note.partition("mixes in ")[2].split()[0])
     assert sm.FastMixingAgent(mdp, max_gain_loss=0.02).plan.mixing_time() <= promised
+
+
+@pytest.mark.parametrize(
+    "options, cause",
+    [({"delta": 0}, "delta=0 leaves"), ({"delta": 0.1, "weight": 0}, "The weight makes")],
+)
+def test_a_trade_off_that_is_switched_off_says_so(options, cause):
+    assert cause in sm.StableLPAgent(families.thermostat(8), **options).plan.notes[0]
+
+
+def test_a_gain_of_0_is_told_the_min_gain_that_helps():
+    ring = sm.MDP([np.roll(np.eye(5), 1, axis=1), np.eye(5)], np.tile([0, -1], (5, 1)), layout="ass")
+    assert "With min_gain=-0.02, a policy mixes in" in sm.FastMixingAgent(ring).plan.notes[-1]
+
+
+@pytest.mark.parametrize("speed", ["max_mixing_time", "max_slem"])
+def test_a_dear_action_does_not_spoil_the_plan_at_a_given_speed(speed):
+    mdp = service_queue(20)
+    reached = fast(mdp, max_gain_loss=0.05, criterion="slem")
+    ceiling = {speed: reached.mixing_time() if speed == "max_mixing_time" else reached.slem + 1e-3}
+    plain, dear = (fast(each, **ceiling) for each in (mdp, with_action(mdp, np.eye(20)[0], -3000)))
+    assert dear.gain_loss <= 1.2 * plain.gain_loss
+
+
+def test_refinement_goes_on_along_the_optimums_mixing_time():
+    """Here the best SLEMs take longer to mix than π*, so they do not count."""
+    plan = sm.StableLPAgent(families.grid_world(), 0.1, weight=20 * sm.optimal_plan(families.grid_world()).gain).plan
+    assert plan.mixing_time() <= plan.optimum.mixing_time() and plan.slem < plan.optimum.slem - 1e-3
+
+
+def test_results_can_be_sent_to_other_processes():
+    mdp = families.thermostat(6)
+    agent, curve = sm.FastMixingAgent(mdp, effort=0.2), sm.frontier(mdp, [0.02], effort=0.2)
+    texts = str(agent.plan), str(curve)
+    agent, curve = pickle.loads(pickle.dumps((agent, curve)))
+    assert (str(agent.plan), str(curve)) == texts and curve.baselines["softmax"]

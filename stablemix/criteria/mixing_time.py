@@ -42,7 +42,7 @@ class MixingTime(Criterion):
         return format_steps(self.value(result))
 
     def stages(self, progress: Callable[[], Progress]) -> Iterator[Stage]:
-        """Aim a fifth lower while that pays, then one step lower with a sharper maximum."""
+        """Aim a fifth lower while that pays, then nearer with a sharper maximum."""
         tuning, ceiling, known = progress().tuning, progress().ceiling, np.zeros(0, dtype=int)
         if ceiling is not None:
             for sharpness, evaluations in tuning.ceiling_stages:

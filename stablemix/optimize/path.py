@@ -164,9 +164,6 @@ class Path:
     def _level(self, stage: Stage, true_value: Callable[[Evaluation], float], ceiling: float) -> float:
         """The ceiling for the approximation, if it goes on differing from the true value by what it does now."""
         chain = self.descent.point.chain
-        if stage.overshoot is None:
-            over = true_value(self.evaluate()) - ceiling
-        else:
-            over = stage.overshoot(chain)
+        over = true_value(self.evaluate()) - ceiling if stage.overshoot is None else stage.overshoot(chain)
         self._margin = self._margin / 3 if -2 * MARGIN * self.unit < over <= 0 else MARGIN
         return stage.approximation(chain)[0] - over - self._margin * self.unit

@@ -3,6 +3,7 @@
 from stablemix.criteria import CRITERIA, DEFAULT_CRITERION
 from stablemix.planning.explanation import Explanation
 from stablemix.planning.frontiers import Frontier, epsilon_greedy_plan, frontier, softmax_plan
+from stablemix.planning.hourly import HourlyLimit
 from stablemix.planning.limit import Limit
 from stablemix.planning.options import DEFAULT_DELTA, DEFAULT_GAIN_LOSS
 from stablemix.planning.plan import Plan, optimal_plan
@@ -15,6 +16,7 @@ __all__ = [
     "DEFAULT_GAIN_LOSS",
     "Explanation",
     "Frontier",
+    "HourlyLimit",
     "Limit",
     "Plan",
     "Schedule",

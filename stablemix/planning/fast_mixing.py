@@ -69,12 +69,14 @@ def plan_at(mdp: MDP, tradeoff: Tradeoff, request: Request, known: Sequence[Eval
         (ceiling,) = request.speed.ceilings.values()
         best, is_met = tradeoff.under(request, ceiling)
         if not is_met:
-            within = "" if request.budget.max_recovery_cost == math.inf else " within the limit on a recovery's cost"
+            nearest = as_plan(mdp, optimum, best, "infeasible", request)
+            when = " in time" if deadline.stopped else ""
+            advice = " max_recovery_cost holds it back." if not when and "max_recovery_cost" in nearest.binding else ""
             raise PlanningError(
-                f"No policy with {criterion.name} at most {ceiling:g} was found"
-                f"{' in time' if deadline.stopped else within}. The best reached is about "
-                f"{criterion.estimate(best):.6g}, with gain {best.gain:.6g}; it is this error's `best`.",
-                as_plan(mdp, optimum, best, "infeasible", request),
+                f"No policy with {criterion.name} at most {ceiling:g} was found{when}. "
+                f"The best reached is about {criterion.estimate(best):.6g}, with gain {best.gain:.6g}; it is this "
+                f"error's `best`.{advice}",
+                nearest,
             )
     else:
         best, history = tradeoff.fastest(request, known)

@@ -33,8 +33,11 @@ class Frontier(Sequence[Plan]):
     Among budgets, no plan has both less gain and slower mixing than another.
     """
 
-    def __init__(self, plans: list[Plan], tradeoff: Tradeoff) -> None:
-        self._plans, self._tradeoff = plans, tradeoff
+    def __init__(
+        self,
+        plans: list[Plan],
+    ) -> None:
+        self._plans = plans
 
     @overload
     def __getitem__(self, index: int) -> Plan: ...
@@ -45,6 +48,9 @@ class Frontier(Sequence[Plan]):
     def __getitem__(self, index: int | slice) -> Plan | list[Plan]:
         return self._plans[index]
 
+    def __reduce__(self) -> tuple[object, ...]:
+        return Frontier, (self._plans,)
+
     def __len__(self) -> int:
         return len(self._plans)
 
@@ -54,9 +60,10 @@ class Frontier(Sequence[Plan]):
 
         Those other than π* know nothing of targets and side limits, so they are left out beside them.
         """
-        tradeoff, mdp, request = self._tradeoff, self[0].mdp, self[0].request
+        mdp, request = self[-1].mdp, self[-1].request
+        tradeoff = Tradeoff(mdp, request, self[-1].optimum.core.policy)
         found = {"optimal": [as_plan(mdp, tradeoff.optimum, tradeoff.optimum, "optimal", request)]}
-        if request.steady.is_free and not tradeoff.deadline.stopped:
+        if request.steady.is_free and not any(plan.stopped for plan in self):
             options = {"criterion": POSTER_CRITERION, "time_limit": request.work.time_limit}
             found["surrogate"] = [plan_stable_lp(mdp, delta=DEFAULT_DELTA, refine=False, **options)]
             budgeted = [plan for plan in self if plan.request.max_gain_loss and plan.request.delta is None]
@@ -175,7 +182,7 @@ def frontier(
         tradeoff = tradeoff_for(mdp, request)
         for loss in losses:
             plans.append(plan_at(mdp, tradeoff, request.given(mdp, max_gain_loss=loss), [plan.core for plan in plans]))
-        return Frontier([_undominated(plan, plans, tradeoff) for plan in plans], tradeoff)
+        return Frontier([_undominated(plan, plans, tradeoff) for plan in plans])
     radii, criterion = _ascending("deltas", deltas), POSTER_CRITERION if criterion == DEFAULT_CRITERION else criterion
     request = Request().given(
         mdp, criterion=criterion, delta=radii[-1], weight=weight, limits=limits, epsilon=epsilon, **common
@@ -185,7 +192,7 @@ def frontier(
     tradeoff = Tradeoff(mdp, checked_poster(mdp, request))
     for delta in radii:
         plans.append(plan_in_ball(mdp, tradeoff, request.given(mdp, delta=delta), [plan.core for plan in plans]))
-    return Frontier(plans, tradeoff)
+    return Frontier(plans)
 
 
 def _ascending(name: str, values: Iterable[float]) -> list[float]:

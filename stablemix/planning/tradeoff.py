@@ -3,10 +3,11 @@
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import replace
+from functools import cached_property
 
 import numpy as np
 
-from stablemix.arrays import Floats
+from stablemix.arrays import Bools, Floats
 from stablemix.criteria.mixing_time import MixingTime
 from stablemix.deadline import Deadline
 from stablemix.evaluation import Evaluation
@@ -16,10 +17,13 @@ from stablemix.optimize.constraints import Ball, Constraint, gain_floor
 from stablemix.optimize.path import Start
 from stablemix.optimize.problem import Guard, Problem
 from stablemix.optimize.search import Search
-from stablemix.planning.options import Goal, Request
+from stablemix.planning.options import Budget, Goal, Request
 from stablemix.planning.rules import Rules, softened, uniform
 from stablemix.planning.steady_state import baseline_for
 from stablemix.threads import one_blas_thread
+
+WIDE_GAP = 10  # a factor between one action's regret and the next
+LADDER = (4, 32)  # budgets to try for a speed that was not reached, in typical losses, before having none
 
 
 class Tradeoff:
@@ -89,18 +93,55 @@ class Tradeoff:
     def under(self, request: Request, ceiling: float) -> tuple[Evaluation, bool]:
         """The most gain with the criterion at most `ceiling`, and whether that and the recovery's limit are met.
 
-        If aiming at the ceiling fails, go as fast as possible and come back.
+        With no budget to hold it back, a descent can reach for a very dear action. So it is also run without those.
         """
-        problem = self.problem(request)
+        baselines, cheap = [self.baseline], self._cheap_actions()
+        if self.baseline.target is None and (cheap != self.baseline.allowed).any():
+            baselines.insert(0, replace(self.baseline, allowed=cheap))
+        problems = [each.problem(self.criterion, request.budget, self.work.tuning) for each in baselines]
+        found = [self._meeting(problem, ceiling, request.budget) for problem in problems]
+        met = [result for result, is_met in found if is_met]
+        return (max(met, key=lambda result: result.gain), True) if met else found[-1]
+
+    def _cheap_actions(self) -> Bools:
+        """The allowed ones, up to the first wide gap among their regrets past the lower quartile."""
+        allowed, regret = self.baseline.allowed, -self.baseline.advantage
+        regrets = np.sort(regret[allowed & (regret > 0) & np.isfinite(regret)])
+        regrets = regrets[len(regrets) // 4 :]
+        gaps = np.flatnonzero(regrets[1:] > WIDE_GAP * regrets[:-1])
+        return allowed & ((regret <= regrets[gaps[0]]) | (self.optimum.policy > 0)) if len(gaps) else allowed
+
+    def _meeting(self, problem: Problem, ceiling: float, budget: Budget) -> tuple[Evaluation, bool]:
+        """Aim at the ceiling. Failing that, go as fast as ever larger budgets allow, and come back once it is met."""
         search = self._most_gain(problem, ceiling, None)
         if any(search.best_score[:2]):
-            fastest = self.search(problem, [search.best], lambda _: [search.best.policy])
-            if fastest.best_score.objective <= ceiling and not self.criterion.whole:
-                fastest = self._least_budget(fastest, ceiling, 0.5)
+            unbudgeted = budget.least_gain(self.optimum.gain) is None
+            nearest, rungs = search.best, [rung * self._typical_loss for rung in LADDER if unbudgeted]
+            for limited in [*(self._within(problem, rung) for rung in rungs if rung > 0), problem]:
+                fastest = self.search(limited, [nearest], lambda _: [])
+                nearest = fastest.best
+                if fastest.best_score.objective <= ceiling or self.deadline.stopped:
+                    break
             if fastest.best_score.objective > ceiling:
-                return fastest.best, False
-            search = self._most_gain(problem, ceiling, fastest.best)
+                return nearest, False
+            if not self.criterion.whole:
+                nearest = self._least_budget(fastest, ceiling, 0.5).best
+            search = self._most_gain(problem, ceiling, nearest)
         return search.tidy(), not any(search.best_score[:2])
+
+    @cached_property
+    def _typical_loss(self) -> float:
+        """A guess at what speed costs: a tenth of what acting at random loses, unless dear actions inflate that."""
+        optimum, allowed = self.optimum, self.baseline.allowed
+        at_random = abs(optimum.gain - Evaluation(optimum.mdp, uniform(allowed)).gain) / 10
+        regrets = np.where(allowed & (optimum.policy == 0), -self.baseline.advantage, np.inf).min(axis=1)
+        cheapest_deviations = float(optimum.stationary @ np.where(np.isfinite(regrets), regrets, 0))
+        return min(at_random, cheapest_deviations) if cheapest_deviations > 1e-6 * at_random else at_random
+
+    def _within(self, problem: Problem, budget: float) -> Problem:
+        """The problem with this budget in place of its own."""
+        floor = gain_floor(self.optimum.mdp.r, self.optimum.gain - budget, self.optimum.gain)
+        return replace(problem, constraints=[*self.baseline.constraints, floor])
 
     def rounded(self, request: Request, policy: Floats, parts: int) -> Evaluation | None:
         """A policy near this one with probabilities in multiples of 1 / parts, if one is found within the limits."""
@@ -122,9 +163,9 @@ class Tradeoff:
             return self._least_budget(search, value + slack, 0.5)
         # Returns diminish, so the price at the margin tells the most that the slack can save.
         saving = min(slack / search.marginal_return, 0.5) if search.marginal_return else 0.5
-        return (
-            self._least_budget(search, value + slack, saving) if saving >= self._precision(search.problem) else search
-        )
+        if saving < self._precision(search.problem):
+            return search
+        return self._least_budget(search, value + slack, saving)
 
     def _precision(self, problem: Problem) -> float:
         """The least share of the gain given up that is worth a search to win back."""
@@ -137,13 +178,11 @@ class Tradeoff:
             return Search(problem, self.deadline)
         for attempt in range(10 if problem.is_small else 2):
             enough = optimum.gain - search.best.gain
-            if self.deadline.stopped or (1 - self._precision(problem)) * enough <= too_little + 1e-9 * abs(
-                optimum.gain
-            ):
+            is_precise = (1 - self._precision(problem)) * enough <= too_little + 1e-9 * abs(optimum.gain)
+            if is_precise or self.deadline.stopped:
                 break
             budget = math.sqrt(too_little * enough) if too_little else enough * (1 - saving) / 2**attempt
-            floor = gain_floor(optimum.mdp.r, optimum.gain - budget, optimum.gain)
-            thriftier = Search(replace(problem, constraints=[*self.baseline.constraints, floor]), self.deadline, goal)
+            thriftier = Search(self._within(problem, budget), self.deadline, goal)
             thriftier.to_beat = search.to_beat
             start = [Start(softened(search.best.policy, problem.space.allowed, self.baseline.advantage))]
             thriftier.run(start.copy, "Saving gain", math.inf if problem.is_small else 1)
@@ -156,10 +195,7 @@ class Tradeoff:
     def _most_gain(self, problem: Problem, ceiling: float, known: Evaluation | None) -> Search:
         """Maximise the gain with the criterion as a limit, from a policy that meets it or from scratch."""
         optimum = self.optimum
-        if known is None:  # a guess at the loss: a tenth of what acting at random loses
-            at_stake = abs(optimum.gain - Evaluation(optimum.mdp, uniform(problem.space.allowed)).gain) / 10
-        else:
-            at_stake = abs(optimum.gain - known.gain)
+        at_stake = self._typical_loss if known is None else abs(optimum.gain - known.gain)
         search = Search(self._under(problem, ceiling, at_stake), self.deadline)
         if not any(search.best_score[:2]):
             return search

@@ -1,4 +1,4 @@
-"""The notes on a plan. Where little was gained, they find out why, by trying simple rules with each limit loosened."""
+"""The notes on a plan. Where little was gained, they find out why, by planning briefly with each limit loosened."""
 
 import math
 from collections.abc import Iterator
@@ -13,12 +13,13 @@ from stablemix.criteria import CRITERIA
 from stablemix.errors import ModelError, PlanningError
 from stablemix.evaluation import Evaluation
 from stablemix.formatting import per
-from stablemix.planning.options import DEFAULT_GAIN_LOSS, Poster, Request, SteadyState
+from stablemix.planning.options import DEFAULT_GAIN_LOSS, Poster, Request, SteadyState, Work
 from stablemix.planning.record import PlanRecord
 from stablemix.planning.report import mixes
 from stablemix.planning.tradeoff import Tradeoff
 
 LITTLE = 0.1  # of the criterion's scale: a smaller improvement needs explaining, and does not count as a way out
+QUICK_EFFORT = 0.3
 LOOSER = 5  # the factor by which a limit is loosened, to see whether it is what stands in the way
 
 
@@ -53,9 +54,7 @@ def clock_note(plan: PlanRecord) -> str | None:
 
 def _outcome_notes(plan: PlanRecord) -> Iterator[str]:
     request, goal, criterion = plan.request, plan.request.goal, plan.criterion
-    typical = float(np.vdot(plan.optimum.occupancy, np.abs(plan.mdp.r)))
-    cancels = abs(plan.optimum.gain) <= 0.01 * typical and np.ptp(plan.mdp.r[plan.mdp.mask]) > 0
-    if cancels and request.budget.max_gain_loss and request.budget.min_gain is None:
+    if _gain_is_near_0(plan) and request.budget.max_gain_loss and request.budget.min_gain is None:
         yield "The optimal gain is near 0, so a share of it is a negligible budget. Give FastMixingAgent a min_gain."
     if plan.mixing_time(goal.epsilon, goal.start) > plan.optimum.mixing_time(goal.epsilon, goal.start):
         advice = "refine=True" if request.poster.delta is not None else "FastMixingAgent's default criterion"
@@ -82,67 +81,82 @@ def _is_clearly_faster(plan: PlanRecord, result: Evaluation, other: Evaluation) 
 
 
 def _why_little(plan: PlanRecord) -> str:
-    if plan.criterion.estimate(plan.optimum) <= 1 and plan.criterion.timed and plan.mdp.unit is None:
+    criterion = plan.criterion
+    if criterion.estimate(plan.optimum) <= 1 and criterion.timed and plan.mdp.unit is None:
         return "The optimum forgets its start in a step, so there is nothing to gain."
+    loosest: Evaluation = plan
     for cause, request in _loosened(plan):
         try:
-            tradeoff = Tradeoff(plan.mdp, request)
+            loosest = _quick_plan(plan, request)
         except (ModelError, PlanningError):  # without its target, the model may have no single steady state
             continue
-        problem = replace(tradeoff.problem(request), cost=None)  # rank by speed alone, whatever the weight
-        rule = min(tradeoff.rules(problem).candidates(), key=problem.score).on(plan.mdp)
-        if _is_clearly_faster(plan, rule, plan) and rule.chain.quick_time() <= plan.chain.quick_time():
-            lost = plan.optimum.gain - rule.gain
-            price = f"{lost:.3g} {per(plan.mdp.unit)}"
-            if plan.optimum.gain:
-                price = f"{lost / abs(plan.optimum.gain):.2%} of the gain"
-            cause = cause.format(weight=lost / (plan.criterion.estimate(plan) - plan.criterion.estimate(rule)))
-            value = "" if plan.criterion.whole else f" ({plan.criterion.label} {plan.criterion.format(rule)})"
-            return (
-                f"{cause}, a simple rule {mixes(plan, rule)}{value}, and gives up {price if lost > 0 else 'no gain'}."
-            )
-    if plan.budget is None and plan.request.poster.delta is None:
-        return "Little was gained, and no simple rule does much better: the model's own pace sets the speed."
-    return (
-        f"Little was gained, and no simple rule does much better even with {LOOSER} times the budget: "
-        "the model's own pace sets the speed."
+        if _is_clearly_faster(plan, loosest, plan) and loosest.chain.quick_time() <= plan.chain.quick_time():
+            speed = criterion.estimate(plan) - criterion.estimate(loosest)
+            return f"{cause.format(weight=(plan.gain - loosest.gain) / speed)}, {_outcome(plan, loosest)}."
+    return f"Little was gained, and little more was found with looser limits: then {_outcome(plan, loosest)}."
+
+
+def _quick_plan(plan: PlanRecord, request: Request) -> Evaluation:
+    """The fastest policy that a short search finds, whatever the weight. A large model gets the simple rules alone."""
+    tradeoff = Tradeoff(plan.mdp, replace(request, work=Work(QUICK_EFFORT)))
+    problem = replace(tradeoff.problem(request), cost=None)
+    if problem.is_small:
+        return tradeoff.search(problem, [], lambda _: []).best.on(plan.mdp)
+    return min(tradeoff.rules(problem).candidates(), key=problem.score).on(plan.mdp)
+
+
+def _outcome(plan: PlanRecord, result: Evaluation) -> str:
+    lost, criterion = plan.optimum.gain - result.gain, plan.criterion
+    price = (
+        f"{lost / abs(plan.optimum.gain):.2%} of the gain" if plan.optimum.gain else f"{lost:.3g} {per(plan.mdp.unit)}"
     )
+    value = "" if criterion.whole else f" ({criterion.label} {criterion.format(result)})"
+    return f"a policy {mixes(plan, result)}{value}, and gives up {price if lost > 0 else 'none of the gain'}"
 
 
 def _loosened(plan: PlanRecord) -> Iterator[tuple[str, Request]]:
     """Ever looser requests, each with the cause that it would show and the way on."""
-    mdp, request, size = plan.mdp, plan.request, abs(plan.optimum.gain)
-    share = max(plan.budget / size if plan.budget and size else 0, 0)
-    if request.poster.delta is not None:
-        delta = request.poster.delta
-        yield (
-            "The weight makes speed not worth its price: it starts to pay at about weight={weight:.2g}. "
-            "FastMixingAgent spends a budget whatever the price. Within the same limits",
-            request,
-        )
-        request = replace(request, poster=Poster())
-        if plan.budget is None:
-            request = request.given(mdp, max_gain_loss=DEFAULT_GAIN_LOSS)
-        yield f"delta={delta:g} leaves too little room. Without it, as in FastMixingAgent", request
-    if request.budget.max_recovery_cost != math.inf and "max_recovery_cost" in plan.binding:
+    mdp, request, poster = plan.mdp, plan.request, plan.request.poster
+    if poster.delta is not None:
+        if poster.delta > 0:
+            advice = "weight={weight:.2g} would pay for it, and FastMixingAgent spends a budget whatever the price"
+            weighed = request if poster.weight else request.given(mdp, weight=1.0)
+            yield f"The weight makes speed not worth its price: {advice}. Within the same limits", weighed
+        request = _with_a_budget(plan, replace(request, poster=Poster()))
+        yield f"delta={poster.delta:g} leaves too little room. Without it, as in FastMixingAgent", request
+    most = request.budget.max_recovery_cost
+    if most != math.inf and (most is not None or "max_recovery_cost" in plan.binding):
         request = request.given(mdp, max_recovery_cost=math.inf)
         yield "The limit on the recovery's cost holds the plan back. With max_recovery_cost=inf", request
     if request.budget.least_gain(plan.optimum.gain) is not None:
-        typical = float(np.vdot(plan.optimum.occupancy, np.abs(mdp.r)))
-        if request.budget.min_gain is None and size > 0.01 * typical:
-            option, value = "max_gain_loss", LOOSER * share or DEFAULT_GAIN_LOSS
-        else:
-            option, value = (
-                "min_gain",
-                plan.optimum.gain - max(LOOSER * (plan.budget or 0), DEFAULT_GAIN_LOSS * typical),
-            )
-        budget = replace(request.budget, max_gain_loss=None, min_gain=None)
-        request = replace(request, budget=budget).given(mdp, **{option: value})
+        larger = _larger_budget(plan, request)
+        request = replace(request, budget=replace(request.budget, max_gain_loss=None, min_gain=None)).given(
+            mdp, **larger
+        )
+        ((option, value),) = larger.items()
         yield f"The budget is too small to buy much. With {option}={value:.3g}", request
     if not request.steady.is_free:
         which = "The side limits leave" if request.steady.target is None else "The target leaves"
-        request = replace(request, steady=SteadyState())
-        yield (
-            f"{which} little room. With no such limits",
-            request if plan.budget is not None else request.given(mdp, max_gain_loss=DEFAULT_GAIN_LOSS),
-        )
+        yield f"{which} little room. With no such limits", _with_a_budget(plan, replace(request, steady=SteadyState()))
+
+
+def _with_a_budget(plan: PlanRecord, request: Request) -> Request:
+    return request if plan.budget is not None else request.given(plan.mdp, max_gain_loss=DEFAULT_GAIN_LOSS)
+
+
+def _larger_budget(plan: PlanRecord, request: Request) -> dict[str, float]:
+    """As a share if the gain is of the rewards' size, and otherwise in their units."""
+    budget, gain = request.budget, plan.optimum.gain
+    if budget.min_gain is None and not _gain_is_near_0(plan):
+        return {"max_gain_loss": max(LOOSER * (budget.max_gain_loss or 0), DEFAULT_GAIN_LOSS)}
+    return {"min_gain": gain - max(LOOSER * (plan.budget or 0), DEFAULT_GAIN_LOSS * _reward_size(plan))}
+
+
+def _gain_is_near_0(plan: PlanRecord) -> bool:
+    return abs(plan.optimum.gain) <= 0.01 * _reward_size(plan) and bool(np.ptp(plan.mdp.r[plan.mdp.mask]) > 0)
+
+
+def _reward_size(plan: PlanRecord) -> float:
+    """The mean size of the rewards that the optimum meets. If it meets none, the smallest that there is."""
+    sizes = np.abs(plan.mdp.r)
+    return float(np.vdot(plan.optimum.occupancy, sizes)) or float(sizes[sizes > 0].min(initial=sizes.max()))
