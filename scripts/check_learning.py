@@ -39,7 +39,7 @@ def show_scores(rows):
 def learning(_):
     rows = []
     for name in ENVIRONMENTS:
-        rows.append(scored(name, "knows P", [stablemix.FastMixingAgent(make(name), criterion="mixing_time")]))
+        rows.append(scored(name, "knows P", [stablemix.FastMixingAgent(make(name))]))
         agents = [stablemix.LearningAgent(make(name), seed=seed).learn(TIMESTEPS) for seed in SEEDS]
         rows.append(scored(name, "LearningAgent", agents))
     show_scores(rows)

@@ -10,7 +10,6 @@ from stablemix import MDP, ModelError
 from stablemix.criteria import schatten
 from stablemix.criteria.bound import soft_bound
 from stablemix.optimize.space import Point, Space
-from stablemix.planning.hourly import HourlyLimit
 
 
 def clocked(period=4, width=3, seed=0):
@@ -129,7 +128,7 @@ def hourly_load(result):
 
 
 def test_a_limit_holds_at_each_hour(tmp_path):
-    mdp, limit = clocked(8), HourlyLimit(actions=[1], at_most=0.55, name="load")
+    mdp, limit = clocked(8), sm.HourlyLimit(actions=[1], at_most=0.55, name="load")
     assert hourly_load(sm.optimal_plan(mdp)).max() > 0.7
     plan = sm.FastMixingAgent(mdp, limits=limit, effort=0.1).plan
     assert hourly_load(plan).max() <= 0.55 + 1e-8

@@ -71,7 +71,7 @@ def _outcome_notes(plan: PlanRecord) -> Iterator[str]:
     elif not _is_clearly_faster(plan, plan, plan.optimum):
         yield _why_little(plan)
     elif criterion.whole and plan.budget and not plan.binding:
-        yield "The rest of the budget did not buy a whole step, so it was not spent."
+        yield "No faster policy was found with the rest of the budget, so it was not spent."
 
 
 def _is_clearly_faster(plan: PlanRecord, result: Evaluation, other: Evaluation) -> bool:
