@@ -11,7 +11,7 @@ env = gym.make("stablemix/WaterHeater-v0")
 
 # The cheapest policy heats nearly every tank at once, each night. So the usual policy needs a limit too, and a
 # somewhat tighter one, which leaves room for the ripples after a shock.
-daily_peak = stablemix.HourlyLimit(actions=["on"], at_most=0.55, name="share heating")
+daily_peak = sm.HourlyLimit(actions=["on"], at_most=0.55, name="share heating")
 usual = sm.FastMixingAgent(env, limits=daily_peak, max_gain_loss=0).plan
 print(f"Flattening the daily peak costs {usual.gain / sm.optimal_plan(env).gain - 1:.2%} more.\n")
 
