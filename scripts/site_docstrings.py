@@ -18,11 +18,12 @@ class ForTheSite(griffe.Extension):
     def on_function(self, *, func: griffe.Function, loader: griffe.GriffeLoader, **_: object) -> None:
         """Show a default that is one of the package's constants by its value: 0.02, not DEFAULT_GAIN_LOSS."""
         for parameter in func.parameters:
-            while _is_our_constant(parameter.default):
-                parameter.default = loader.modules_collection[parameter.default.canonical_path].value
+            parameter.default = _value_of(parameter.default, loader)
 
 
-def _is_our_constant(default: object) -> bool:
-    if not isinstance(default, griffe.ExprName):
-        return False
-    return default.name.isupper() and default.canonical_path.startswith("stablemix.")
+def _value_of(default: str | griffe.Expr | None, loader: griffe.GriffeLoader) -> str | griffe.Expr | None:
+    is_name = isinstance(default, griffe.ExprName | griffe.ExprAttribute)
+    if not is_name or not default.canonical_path.startswith("stablemix."):
+        return default
+    named = loader.modules_collection[default.canonical_path]
+    return _value_of(named.value, loader) if named.is_attribute else default

@@ -50,7 +50,7 @@ def _pages_in(entry: str | list | dict) -> list[str]:
 def _outside(link: str, page: File) -> str | None:
     """The project's file outside docs/ that a link leads to. A broken link is left for MkDocs to report."""
     name = posixpath.normpath(posixpath.join("docs", posixpath.dirname(page.src_uri), link))
-    if name.startswith(("docs/", "../")) or not (ROOT / name).is_file():
+    if name.startswith(("docs/", "../")) or not (ROOT / name).exists():
         return None
     return name
 
@@ -60,6 +60,9 @@ def _copy_of(name: str) -> str:
 
 
 def _listing(name: str) -> str:
+    """A page that shows a file's text, or the names in a folder."""
     path = ROOT / name
+    if path.is_dir():
+        return f"# {name}/\n\n" + "".join(f"- `{entry.name}`\n" for entry in sorted(path.glob("[!._]*")))
     fence = "`" * 6  # longer than any that the file itself holds
     return f"# {name}\n\n{fence}{path.suffix.lstrip('.')}\n{path.read_text('utf-8').rstrip()}\n{fence}\n"
