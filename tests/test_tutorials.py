@@ -34,17 +34,23 @@ def follow(name, folder):
     return names
 
 
-@pytest.fixture(scope="module")
-def engineer(tmp_path_factory):
-    return follow("engineer.md", tmp_path_factory.mktemp("engineer"))
+def test_the_engineers_tutorial(tmp_path):
+    engineer = follow("engineer.md", tmp_path)
+    check_the_pumps_settle_about_ten_times_as_soon(engineer)
+    check_only_the_schedule_keeps_the_feeders_limit(engineer)
 
 
-@pytest.fixture(scope="module")
-def researcher(tmp_path_factory):
-    return follow("researcher.md", tmp_path_factory.mktemp("researcher"))
+def test_the_researchers_tutorial(tmp_path):
+    researcher = follow("researcher.md", tmp_path)
+    check_refinement_finds_what_the_posters_program_misses(researcher)
+    check_the_criterion_matters(researcher)
+    check_the_criterions_derivatives_match_finite_differences(researcher)
+    if not HAS_SB3:
+        pytest.skip("All but the last section passed, and that needs Stable-Baselines3.")
+    check_ppo_mixes_sooner_when_it_samples(researcher)
 
 
-def test_the_pumps_settle_about_ten_times_as_soon(engineer):
+def check_the_pumps_settle_about_ten_times_as_soon(engineer):
     cheapest, plan, simple = (engineer[name] for name in ("cheapest", "plan", "simple"))
     assert cheapest.mixing_time() > 2 * 96  # two days of quarter hours
     assert 8 < cheapest.mixing_time() / plan.mixing_time() < 13
@@ -52,20 +58,20 @@ def test_the_pumps_settle_about_ten_times_as_soon(engineer):
     assert simple.gain_loss <= simple.budget and simple.mixing_time() < 1.2 * plan.mixing_time()
 
 
-def test_only_the_schedule_keeps_the_feeders_limit(engineer):
+def check_only_the_schedule_keeps_the_feeders_limit(engineer):
     alone = engineer["simple"].response(40, engineer["blackout"], lambda state, action: action == "on")
     assert alone.max() > 0.8
     assert 0.48 < max(engineer["loads"]) < 0.5
 
 
-def test_refinement_finds_what_the_posters_program_misses(researcher):
+def check_refinement_finds_what_the_posters_program_misses(researcher):
     poster, refined = researcher["poster"], researcher["refined"]
     assert poster.sigma_inequality.holds and poster.gain_loss <= poster.gain_bounds.poster
     assert poster.distance < 0.01 and poster.mixing_time() > 0.9 * poster.optimum.mixing_time()
     assert "delta" in refined.binding and refined.slem < 0.8
 
 
-def test_the_criterion_matters(researcher):
+def check_the_criterion_matters(researcher):
     refined, generous = researcher["refined"], researcher["curve"][-1]
     assert generous.slem > refined.slem
     assert generous.mixing_time() < refined.mixing_time() and generous.gain > refined.gain
@@ -74,7 +80,7 @@ def test_the_criterion_matters(researcher):
     assert custom.figure() < custom.figure(default) and custom.mixing_time() > default.mixing_time()
 
 
-def test_the_criterions_derivatives_match_finite_differences(researcher):
+def check_the_criterions_derivatives_match_finite_differences(researcher):
     power_swing, n, rng = researcher["power_swing"], len(researcher["shock"]), np.random.default_rng(0)
     chain, law = rng.dirichlet(np.ones(n), n), rng.dirichlet(np.ones(n))
     chain_step, law_step = 1e-7 * rng.normal(size=(n, n)), 1e-7 * rng.normal(size=n)
@@ -83,8 +89,7 @@ def test_the_criterions_derivatives_match_finite_differences(researcher):
     assert (ahead - behind) / 2 == pytest.approx(np.vdot(d_chain, chain_step) + d_law @ law_step, rel=1e-5)
 
 
-@pytest.mark.skipif(not HAS_SB3, reason="needs Stable-Baselines3")
-def test_ppo_mixes_sooner_when_it_samples(researcher):
+def check_ppo_mixes_sooner_when_it_samples(researcher):
     comparison = researcher["comparison"]
     assert not comparison.failures
 
