@@ -17,6 +17,7 @@ from stablemix.chains.mixing import LowerBound
 from stablemix.errors import ModelError
 from stablemix.formatting import format_slem, format_steps, per, units
 from stablemix.mdp import MDP, as_mdp
+from stablemix.parameters import whole
 from stablemix.quantities import Quantity, as_quantity
 
 if TYPE_CHECKING:
@@ -237,10 +238,10 @@ class Evaluation:
             An iterator over the steps + 1 laws, each of S probabilities.
 
         Raises:
-            ModelError: `start` is not a state or a law of the model.
+            ModelError: `start` is not a state or a law of the model, or `steps` is not a whole number.
         """
         first = analysed_law(self.mdp, start)
-        return map(self._on_all_states, islice(self.chain.laws(first, every), steps + 1))
+        return map(self._on_all_states, islice(self.chain.laws(first, every), whole("steps", steps, 0) + 1))
 
     def response(self, steps: int, start: Law, quantity: Quantity = None, *, every: float = 1) -> Floats:
         """A fleet's mean reward, or mean `quantity`, at t = 0, ..., steps after a shock.

@@ -50,6 +50,7 @@ def test_each_planner_is_the_one_that_its_name_says():
     assert [row["method"] for row in result.rows] == list(expected)
     for row in result.rows:
         exact = evaluate(MODEL, expected[row["method"]]).headline()
+        assert exact.pop("unit") == "step"
         assert {name: row[name] for name in exact} == pytest.approx(exact, abs=1e-6)
         assert (row["given"], row["steps"], row["seed"]) == ("P", 0, None)
 

@@ -107,3 +107,10 @@ def test_no_target_is_named_where_there_is_none():
 def test_the_slowest_mode_of_a_long_queue_is_explained_without_dividing_by_zero():
     with warnings.catch_warnings(action="error"):
         assert sm.optimal_plan(service_queue(3000)).explain().mode.fixed is False
+
+
+@pytest.mark.parametrize("steps", [-1, 2.5])
+def test_a_response_needs_a_whole_number_of_steps(steps):
+    coin = sm.MDP(np.full((2, 1, 2), 0.5), np.zeros((2, 1)))
+    with pytest.raises(sm.ModelError, match="steps must be a whole number"):
+        sm.evaluate(coin, [0, 0]).response(steps, 0)

@@ -19,7 +19,8 @@ from stablemix.files.disk import naming
 from stablemix.mdp import MDP
 from stablemix.parameters import checked_seed
 from stablemix.planning import Plan
-from stablemix.planning.storage import load_plan, save_plan
+from stablemix.planning.plan import load_plan
+from stablemix.planning.saving import save_plan
 from stablemix.rollouts.sb3 import SB3Model
 
 AGENT_VERSION = 2  # of the metadata that an agent keeps beside its plan

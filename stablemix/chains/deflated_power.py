@@ -1,12 +1,12 @@
 """The inner loop of Arnoldi's method on a large block. This module imports numba."""
 
 import numpy as np
-from numba import njit
 
 from stablemix.arrays import Floats, Ints
+from stablemix.chains.compiling import compiled
 
 
-@njit(cache=True, nogil=True, fastmath={"contract"})
+@compiled(nogil=True, fastmath={"contract"})
 def deflated_power(
     indptr: Ints, indices: Ints, data: Floats, right: Floats, left: Floats, vector: Floats, steps: int
 ) -> Floats:

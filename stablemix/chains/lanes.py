@@ -5,7 +5,6 @@ values are loaded as one machine vector, so a stored entry costs one multiply-ad
 sum is fixed. Importing this module loads numba, which takes a few tenths of a second, so small models never do.
 """
 
-from collections.abc import Callable
 from typing import Any
 
 import numba
@@ -16,6 +15,7 @@ from numba.extending import models, register_model
 from numpy.typing import NDArray
 
 from stablemix.arrays import Sparse
+from stablemix.chains.compiling import compiled
 
 Reals = NDArray[np.floating]
 
@@ -105,14 +105,7 @@ def _total(_: Any, lanes: Any) -> Any:
     return lanes.dtype(lanes), emit
 
 
-def compiled(function: Callable[..., None]) -> Callable[..., None]:
-    try:
-        return numba.njit(function, nogil=True, cache=True)
-    except RuntimeError:  # numba found no folder that it may write its cache to
-        return numba.njit(function, nogil=True)
-
-
-@compiled
+@compiled(nogil=True)
 def _advance(starts: Any, columns: Any, data: Any, history: Any, norms: Any, width: Any) -> None:
     tiny = _spread(data.dtype.type(TINY), width)
     for t in range(len(norms)):
@@ -126,7 +119,7 @@ def _advance(starts: Any, columns: Any, data: Any, history: Any, norms: Any, wid
         _store(norms, t, norm)
 
 
-@compiled
+@compiled(nogil=True)
 def _add_products(starts: Any, columns: Any, lefts: Any, rights: Any, sums: Any, width: Any) -> None:
     zero, n, last = _spread(lefts.dtype.type(0), width), len(starts) - 1, len(lefts) - 1
     for row in range(n):
@@ -138,9 +131,10 @@ def _add_products(starts: Any, columns: Any, lefts: Any, rights: Any, sums: Any,
             sums[entry] += _total(total)
 
 
-def _unsigned(matrix: Sparse) -> tuple[NDArray[np.uint32], ...]:
+def _unsigned(matrix: Sparse) -> tuple[NDArray[np.uint32], NDArray[np.uint32]]:
     """Unsigned indices spare numba's check for negative ones."""
-    return tuple(np.asarray(part, dtype=np.int32).view(np.uint32) for part in (matrix.indptr, matrix.indices))
+    starts, columns = (np.asarray(part, dtype=np.int32).view(np.uint32) for part in (matrix.indptr, matrix.indices))
+    return starts, columns
 
 
 def advance(matrix: Sparse, history: Reals, steps: int) -> Reals:

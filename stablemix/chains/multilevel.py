@@ -12,9 +12,9 @@ from functools import cached_property
 
 import numpy as np
 import scipy.sparse as sp
-from numba import njit
 
 from stablemix.arrays import Floats, Ints, Sparse, group_sums, with_data
+from stablemix.chains.compiling import compiled
 from stablemix.chains.linear import Pinned
 from stablemix.chains.structure import hops_from, unsigned
 from stablemix.chains.sweeps import NEGLIGIBLE
@@ -218,7 +218,7 @@ def _fixed_point(
     return best, float(least_change)
 
 
-@njit(cache=True)
+@compiled()
 def _groups(indptr: Ints, indices: Ints, flows: Floats, pin_flows: Floats, busiest_first: Ints) -> Ints:
     """Pair each state with a free neighbour over a strong link, or else add it to its strongest neighbour's group.
 
@@ -256,7 +256,7 @@ def _groups(indptr: Ints, indices: Ints, flows: Floats, pin_flows: Floats, busie
     return group
 
 
-@njit(cache=True)
+@compiled()
 def _coarse_pattern(indptr: Ints, origins: Ints, group: Ints, members: Ints, count: int) -> tuple[Ints, Ints, Ints]:
     """The CSR pattern between groups, and each fine entry's place in it: −1 for an entry within a group."""
     ends, coarse_origins = np.zeros(count + 1, np.int32), np.empty(len(origins), np.int32)
@@ -273,7 +273,7 @@ def _coarse_pattern(indptr: Ints, origins: Ints, group: Ints, members: Ints, cou
     return ends, coarse_origins[:entries].copy(), coarse_entry
 
 
-@njit(cache=True)
+@compiled()
 def _coarse_flows(
     indptr: Ints,
     origins: Ints,
@@ -301,7 +301,7 @@ def _coarse_flows(
                 coarse_diagonal[group[origins[k]]] += flow
 
 
-@njit(cache=True, error_model="numpy")
+@compiled(error_model="numpy")
 def _sweep_visits(
     indptr: Ints, origins: Ints, rates: Floats, diagonal: Floats, source: Floats, y: Floats, sweeps: int
 ) -> None:
@@ -316,7 +316,7 @@ def _sweep_visits(
             y[t] = inflow / diagonal[t]
 
 
-@njit(cache=True, inline="always")
+@compiled(inline="always")
 def _residual(indptr: Ints, targets: Ints, rates: Floats, leak: Floats, b: Floats, y: Floats, s: np.uint32) -> float:
     """(b − A y)(s), from differences of y, which stay small within a cluster however large y is."""
     residual = b[s] - leak[s] * y[s]
@@ -325,7 +325,7 @@ def _residual(indptr: Ints, targets: Ints, rates: Floats, leak: Floats, b: Float
     return residual
 
 
-@njit(cache=True, error_model="numpy")
+@compiled(error_model="numpy")
 def _sweep_totals(
     indptr: Ints, targets: Ints, rates: Floats, diagonal: Floats, leak: Floats, b: Floats, y: Floats, sweeps: int
 ) -> None:
@@ -337,7 +337,7 @@ def _sweep_totals(
             y[s] += _residual(indptr, targets, rates, leak, b, y, s) / diagonal[s]
 
 
-@njit(cache=True)
+@compiled()
 def _coarse_residual(
     indptr: Ints,
     targets: Ints,

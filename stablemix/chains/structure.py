@@ -51,22 +51,6 @@ def hops_from(graph: Sparse, sources: Ints) -> Floats:
     return csgraph.dijkstra(graph, indices=sources, unweighted=True, min_only=True)
 
 
-def any_periodic(graph: Sparse, found: Blocks) -> bool:
-    """Whether some recurrent class has a period above 1.
-
-    The period is the gcd of level(s) + 1 − level(t) over the class's edges s → t, with breadth-first levels.
-    """
-    if len(np.unique(found.of_state[found.recurrent & (graph.diagonal() > 0)])) == found.n_classes:
-        return False  # each class has a self-loop
-    level = hops_from(graph, found.heaviest(np.zeros(graph.shape[0])))
-    rows = row_of_entries(graph)
-    inside = found.recurrent[rows]
-    rows, columns = rows[inside], graph.indices[inside]
-    period = np.zeros(len(found.closed), dtype=int)
-    np.gcd.at(period, found.of_state[rows], (level[rows] + 1 - level[columns]).astype(int))
-    return bool((period > 1).any())
-
-
 def unsigned(matrix: Sparse) -> tuple[Ints, Ints, Floats]:
     """CSR arrays for a compiled kernel. Unsigned indices spare it a test for negative ones at every access."""
     return matrix.indptr.astype(np.uint32), matrix.indices.astype(np.uint32), matrix.data

@@ -7,9 +7,9 @@ Nothing is subtracted, and a block that nearly decomposes is never taken for set
 """
 
 import numpy as np
-from numba import njit
 
 from stablemix.arrays import Floats, Ints, Sparse, with_data
+from stablemix.chains.compiling import compiled
 from stablemix.chains.linear import Pinned
 from stablemix.chains.structure import Blocks, hops_from, unsigned
 
@@ -59,7 +59,7 @@ def sweep_order(chain: Sparse, found: Blocks) -> tuple[Ints, Ints]:
     return _successors_first(*unsigned(chain), found.of_state, starts), starts
 
 
-@njit(cache=True)
+@compiled()
 def _successors_first(indptr: Ints, indices: Ints, data: Floats, block_of: Ints, starts: Ints) -> Ints:
     n = len(block_of)
     order, path = np.empty(n, np.uint32), np.empty(n, np.uint32)
@@ -81,7 +81,7 @@ def _successors_first(indptr: Ints, indices: Ints, data: Floats, block_of: Ints,
     return order
 
 
-@njit(cache=True, error_model="numpy")
+@compiled(error_model="numpy")
 def _jump_chain(
     indptr: Ints, indices: Ints, moves: Floats, leak: Floats, diagonal: Floats, order: Ints, block_of: Ints
 ) -> tuple[Ints, Ints, Floats, Floats]:
@@ -105,7 +105,7 @@ def _jump_chain(
     return ends, targets, chances, exits
 
 
-@njit(cache=True, error_model="numpy")
+@compiled(error_model="numpy")
 def _too_slow(error: float, earlier: float, sweeps: int, most_sweeps: int) -> bool:
     """Whether an error that was `earlier` one `TREND` ago will miss the tolerance at this rate."""
     if sweeps < most_sweeps / 8:  # the first sweeps only carry the increments across the block
@@ -113,7 +113,7 @@ def _too_slow(error: float, earlier: float, sweeps: int, most_sweeps: int) -> bo
     return not error * min(error / earlier, 1.0) ** ((most_sweeps - sweeps) / TREND) <= TOLERANCE
 
 
-@njit(cache=True, error_model="numpy")
+@compiled(error_model="numpy")
 def _totals(
     indptr: Ints, indices: Ints, chances: Floats, exits: Floats, starts: Ints, b: Floats, most_sweeps: int
 ) -> Floats:
@@ -155,7 +155,7 @@ def _totals(
     return y
 
 
-@njit(cache=True, error_model="numpy")
+@compiled(error_model="numpy")
 def _rest_of_totals(y: Floats, gone: Floats, step: Floats) -> tuple[float, float]:
     """(what is still to come per unit of chance still in the block, the relative error of adding that).
 
@@ -178,7 +178,7 @@ def _rest_of_totals(y: Floats, gone: Floats, step: Floats) -> tuple[float, float
     return (rest, error) if error < staying else (0.0, staying)
 
 
-@njit(cache=True, error_model="numpy")
+@compiled(error_model="numpy")
 def _visits(
     indptr: Ints, indices: Ints, chances: Floats, exits: Floats, starts: Ints, b: Floats, most_sweeps: int
 ) -> Floats:
@@ -220,7 +220,7 @@ def _visits(
     return y
 
 
-@njit(cache=True, error_model="numpy")
+@compiled(error_model="numpy")
 def _rest_of_visits(y: Floats, waiting: Floats, step: Floats, exits: Floats) -> tuple[float, float]:
     """(how many times the last increment is still to come, the largest relative error in any state of adding that)."""
     inside, leaving, probe_inside, total, probe_total = 0.0, 0.0, 0.0, 0.0, NEGLIGIBLE

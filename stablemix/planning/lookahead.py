@@ -6,9 +6,9 @@ they end with are an improvement in Howard's sense.
 """
 
 import numpy as np
-from numba import njit
 
 from stablemix.arrays import Floats, Ints, Sparse
+from stablemix.chains.compiling import compiled
 from stablemix.chains.structure import Blocks, unsigned
 from stablemix.chains.sweeps import sweep_order
 
@@ -33,7 +33,7 @@ def looked_ahead(
     return _sweep(*unsigned(P), order, starts, reward, values.copy(), noise, actions.astype(np.int64))
 
 
-@njit(cache=True, error_model="numpy")
+@compiled(error_model="numpy")
 def _sweep(
     indptr: Ints,
     indices: Ints,

@@ -4,15 +4,15 @@ P comes as the three arrays of its CSR form, with unsigned indices, which spare 
 """
 
 import numpy as np
-from numba import njit
 from numpy.typing import NDArray
 
 from stablemix.arrays import Floats
+from stablemix.chains.compiling import compiled
 
 Rows = tuple[NDArray[np.uint64], NDArray[np.uint32], Floats]
 
 
-_compiled = njit(cache=True, nogil=True, error_model="numpy", fastmath={"contract"})
+_compiled = compiled(nogil=True, error_model="numpy", fastmath={"contract"})
 
 
 @_compiled
