@@ -161,9 +161,10 @@ def test_the_plot_shows_three_restarts_and_the_limit(schedule):
 def test_the_table_holds_the_whole_schedule(mdp, schedule, tmp_path, changes_only):
     schedule.to_csv(tmp_path / "table.csv", changes_only=changes_only)
     header, *rows = csv.reader((tmp_path / "table.csv").read_text("utf-8").splitlines())
-    table = {(int(step), state): list(map(float, chances)) for step, state, *chances in rows}
+    table = {(int(step), state): list(map(float, chances)) for step, state, _, _, *chances in rows}
     read = [[table.get((t, str(state)), table[20, str(state)]) for state in mdp.states] for t in range(21)]
-    assert header == ["step", "state", "off", "on"]
+    assert header == ["step", "state", "state_0", "state_1", "off", "on"]
+    assert all(state == str((float(level), mode)) for _, state, level, mode, *_ in rows)
     assert np.array_equal(read, [*schedule.policies, schedule.then.policy])
     assert (len(rows) < 21 * mdp.n_states) == changes_only
 
@@ -194,7 +195,7 @@ def test_the_command_plans_saves_exports_and_draws(mdp, schedule, tmp_path, monk
     assert main([*COMMAND, *request, "--json", "--save", "s.npz", "--policy", "s.csv", "--plot", "s.svg"]) == 0
     assert json.loads(capsys.readouterr().out)["cost"] == pytest.approx(schedule.cost, rel=0.002)
     assert Schedule.load("s.npz").steps == 20
-    assert (tmp_path / "s.csv").read_text().startswith("step,state,off,on")
+    assert (tmp_path / "s.csv").read_text().startswith("step,state,state_0,state_1,off,on")
     assert "<svg" in (tmp_path / "s.svg").read_text("utf-8")
 
 

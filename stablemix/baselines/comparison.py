@@ -8,6 +8,8 @@ from html import escape
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+import numpy as np
+
 from stablemix.arrays import Floats
 from stablemix.baselines.jobs import Job, Outcome, measure
 from stablemix.baselines.summary import (
@@ -220,10 +222,16 @@ class Comparison:
             comparison=self,
             header=HEADER,
             table=self._cells(),
-            frontiers=[as_svg(self.plot(close_up=near)) for near in (True, False)],
+            frontiers=self._frontier_drawings(),
             decays={name_of(row): as_svg(self.measurement(row).plot(get_axes(size=(9, 4)))) for row in first_seeds},
         )
         _write_text(path, page)
+
+    def _frontier_drawings(self) -> list[str]:
+        """The whole plot, after a close-up if that at least halves the range of gains."""
+        close, whole = self.plot(close_up=True), self.plot()
+        drawings = [as_svg(close), as_svg(whole)]
+        return drawings if np.ptp(close.get_ylim()) < np.ptp(whole.get_ylim()) / 2 else drawings[1:]
 
     def plot(self, ax: "Axes | None" = None, criterion: str | None = None, close_up: bool = False) -> "Axes":
         """Draw every row's gain against its mixing, with the frontier.

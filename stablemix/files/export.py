@@ -55,14 +55,16 @@ def write_policy(mdp: MDP, policy: Numbers, path: FilePath) -> None:
         ModelError: If the policy does not fit the model.
         OSError: If the file cannot be written.
     """
-    table, parts = mdp.as_policy(policy), _part_titles(mdp.states)
-    states, actions = portable_labels(mdp.states), portable_labels(mdp.actions)
-    header = ["state", *parts, *map(str, actions)]
-    rows = (
-        [str(label), *(_parts(state) if parts else ()), *row.tolist()]
-        for label, state, row in zip(states, mdp.states, table, strict=True)
-    )
-    write_rows(path, header, rows)
+    table, (titles, states) = mdp.as_policy(policy), state_columns(mdp)
+    rows = ([*state, *row.tolist()] for state, row in zip(states, table, strict=True))
+    write_rows(path, [*titles, *map(str, portable_labels(mdp.actions))], rows)
+
+
+def state_columns(mdp: MDP) -> tuple[list[str], list[Labels]]:
+    """The titles, and each state's cells: its label, and its parts where all states are tuples of one length."""
+    parts = _part_titles(mdp.states)
+    labelled = zip(portable_labels(mdp.states), mdp.states, strict=True)
+    return ["state", *parts], [(str(label), *(_parts(state) if parts else ())) for label, state in labelled]
 
 
 def _parts(state: Hashable) -> Labels:

@@ -246,7 +246,8 @@ class Schedule:
     def to_csv(self, path: FilePath, *, changes_only: bool = False) -> None:
         """Write a table with the columns step, state, and each action's probability under its label.
 
-        The rows of the last step, `steps`, hold the usual policy, for that step and all later ones.
+        The rows of the last step, `steps`, hold the usual policy, for that step and all later ones. Tuple states also
+        get a column for each part, as in `Plan.to_csv`.
 
         Args:
             path: The file, which is replaced in one step.

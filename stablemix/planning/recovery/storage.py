@@ -10,6 +10,7 @@ from stablemix.evaluation import Evaluation, evaluate
 from stablemix.files import FilePath, pack_mdp, read_archive, unpack_mdp, write_archive, write_rows
 from stablemix.files.cells import portable_labels
 from stablemix.files.disk import naming
+from stablemix.files.export import state_columns
 from stablemix.mdp import MDP
 from stablemix.planning.limit import Limit, checked_limits
 from stablemix.planning.recovery.problem import Problem
@@ -81,8 +82,8 @@ def _checked_prices(levels: Floats, final: Floats, n_states: int) -> Prices:
 
 def write_table(path: FilePath, mdp: MDP, tables: Floats, changes_only: bool) -> None:
     """A row for each step and state of (T + 1, S, A) tables, the last of which is the usual policy."""
-    states, actions = ([str(label) for label in portable_labels(labels)] for labels in (mdp.states, mdp.actions))
+    titles, states = state_columns(mdp)
     written = (tables != tables[-1]).any(axis=2) if changes_only else np.ones(tables.shape[:2], dtype=bool)
     written[-1] = True
-    rows = ([t, states[s], *tables[t, s].tolist()] for t in range(len(tables)) for s in np.flatnonzero(written[t]))
-    write_rows(path, ["step", "state", *actions], rows)
+    rows = ([t, *states[s], *tables[t, s].tolist()] for t in range(len(tables)) for s in np.flatnonzero(written[t]))
+    write_rows(path, ["step", *titles, *map(str, portable_labels(mdp.actions))], rows)

@@ -11,6 +11,8 @@ from stablemix.evaluation import Evaluation
 from stablemix.mdp import MDP
 from stablemix.planning.surrogate.program import smoothed
 
+DENSE_GRAM_STATES = 1000  # up to here the S × S Gram matrix is decomposed in a fraction of a second
+
 
 class GainBounds(NamedTuple):
     poster: float  # δ R_max √(SA)
@@ -47,7 +49,7 @@ def _second_singular_value(mdp: MDP, policy: Floats, weights: Floats) -> float |
     pairs, rank = np.flatnonzero(mdp.mask), (mdp.period or 1) + 1
     lengths = np.sqrt(np.bincount(pairs // mdp.n_actions, policy.ravel()[pairs] ** 2 / weights))
     matrix = sp.diags_array(np.sqrt(weights)) @ mdp.P[pairs] @ sp.diags_array(lengths)
-    if mdp.n_states <= 1000:
+    if mdp.n_states <= DENSE_GRAM_STATES:
         return float(np.sqrt(max(np.r_[0, np.linalg.eigvalsh((matrix.T @ matrix).toarray())][-rank], 0)))
     try:
         start = np.random.default_rng(0).random(mdp.n_states)
