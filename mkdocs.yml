@@ -36,6 +36,7 @@ nav:
       - api.md
       - method.md
       - results.md
+      - accuracy.md
       - performance.md
       - architecture.md
       - bibliography.md

@@ -1,4 +1,4 @@
-"""Reproduce the figures of docs/unknown-models.md: `python scripts/check_learning.py [PART ...]`."""
+"""Reproduce the unknown models' figures in docs/accuracy.md: `python scripts/check_learning.py [PART ...]`."""
 
 import argparse
 import contextlib
