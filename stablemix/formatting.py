@@ -2,6 +2,7 @@
 
 import html
 import math
+import textwrap
 from collections.abc import Sequence
 
 COUNTABLE = ("step", "millisecond", "second", "minute", "hour", "shift", "day", "week", "month", "quarter", "year")
@@ -56,6 +57,11 @@ def format_duration(time: float, unit: str | None) -> str:
     ('1 step', '12.35 minutes')
     """
     return f"{format_steps(time)} {(unit or 'step') if time == 1 else units(unit)}"
+
+
+def wrapped(sentence: str) -> str:
+    """A line of a printout, broken to fit a wide terminal, with the rest indented."""
+    return textwrap.fill(sentence, 110, subsequent_indent="  ")
 
 
 def format_table(header: Sequence[str], rows: Sequence[Sequence[str]]) -> str:

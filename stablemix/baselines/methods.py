@@ -13,6 +13,7 @@ from stablemix.errors import ModelError
 from stablemix.mdp import MDP
 from stablemix.parameters import choice
 from stablemix.planning import Frontier, Plan, epsilon_greedy_plan, frontier, optimal_plan, softmax_plan
+from stablemix.planning.rules import uniform
 from stablemix.rollouts.sb3 import SB3Model, require_sb3
 
 
@@ -25,7 +26,7 @@ class Planner(NamedTuple):
 
 
 def _uniform(mdp: MDP) -> Floats:
-    return mdp.mask / mdp.mask.sum(axis=1, keepdims=True)
+    return uniform(mdp.mask)
 
 
 BUDGET, SEARCH = ("max_gain_loss", "criterion"), ("max_recovery_cost", "effort")

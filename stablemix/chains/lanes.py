@@ -16,6 +16,7 @@ from numpy.typing import NDArray
 
 from stablemix.arrays import Sparse
 from stablemix.chains.compiling import compiled
+from stablemix.chains.structure import unsigned
 
 Reals = NDArray[np.floating]
 
@@ -131,25 +132,20 @@ def _add_products(starts: Any, columns: Any, lefts: Any, rights: Any, sums: Any,
             sums[entry] += _total(total)
 
 
-def _unsigned(matrix: Sparse) -> tuple[NDArray[np.uint32], NDArray[np.uint32]]:
-    """Unsigned indices spare numba's check for negative ones."""
-    starts, columns = (np.asarray(part, dtype=np.int32).view(np.uint32) for part in (matrix.indptr, matrix.indices))
-    return starts, columns
-
-
 def advance(matrix: Sparse, history: Reals, steps: int) -> Reals:
     """history[t + 1] = matrix @ history[t], `steps` times, going round if history is shorter.
 
     Returns the L1 norm of each vector after each step. The matrix and the history must have one dtype.
     """
     norms = np.empty((steps, history.shape[2]), dtype=history.dtype)
-    _advance(*_unsigned(matrix), matrix.data, history, norms, (0,) * history.shape[2])
+    _advance(*unsigned(matrix), history, norms, (0,) * history.shape[2])
     return norms
 
 
 def add_products(pattern: Sparse, lefts: Reals, rights: Reals, sums: Reals) -> None:
     """Add Σₜ lefts[−1 − t] @ rights[t]ᵀ to `sums`, on the pattern's entries alone. The arrays must be contiguous."""
-    _add_products(*_unsigned(pattern), lefts, rights, sums, (0,) * lefts.shape[2])
+    starts, columns, _ = unsigned(pattern)
+    _add_products(starts, columns, lefts, rights, sums, (0,) * lefts.shape[2])
 
 
 def history_from(vectors: Reals, length: int, dtype: type[np.floating]) -> Reals:

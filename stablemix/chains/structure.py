@@ -53,7 +53,8 @@ def hops_from(graph: Sparse, sources: Ints) -> Floats:
 
 def unsigned(matrix: Sparse) -> tuple[Ints, Ints, Floats]:
     """CSR arrays for a compiled kernel. Unsigned indices spare it a test for negative ones at every access."""
-    return matrix.indptr.astype(np.uint32), matrix.indices.astype(np.uint32), matrix.data
+    starts, columns = (np.asarray(part, dtype=np.int32).view(np.uint32) for part in (matrix.indptr, matrix.indices))
+    return starts, columns, matrix.data
 
 
 def without_diagonal(matrix: Sparse) -> Sparse:

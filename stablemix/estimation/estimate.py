@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import textwrap
 import unicodedata
 from collections import defaultdict
 from collections.abc import Hashable, Mapping
@@ -15,6 +14,7 @@ from stablemix.arrays import Bools, Floats, Ints, Numbers, Sparse, read_only
 from stablemix.errors import ModelError
 from stablemix.estimation.intervals import Intervals, Posterior, policy_intervals
 from stablemix.estimation.tally import COLUMNS, Tally, merged, supported_part
+from stablemix.formatting import wrapped
 from stablemix.mdp import MDP, Labels
 from stablemix.mdp.labels import listing
 from stablemix.mdp.outcomes import summed_outcomes
@@ -222,7 +222,7 @@ class Estimate(MDP, origin="estimate"):
             f"pairs, each tried {tries.min():,} to {tries.max():,} times."
         )
         lines = [size, *(self.notes or ["Nothing was left out."])]
-        return "\n".join(textwrap.fill(line, 110, subsequent_indent="  ") for line in lines)
+        return "\n".join(wrapped(line) for line in lines)
 
     def __repr__(self) -> str:
         return f"Estimate({self.n_states:,} states, {self.n_actions:,} actions, {self.tally.total:,} steps)"

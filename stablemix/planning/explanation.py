@@ -1,7 +1,6 @@
 """A plan in the user's own labels: what it does differently, and what it is still slow to forget."""
 
 import math
-import textwrap
 from collections.abc import Hashable
 from dataclasses import dataclass
 from functools import reduce
@@ -12,7 +11,7 @@ import numpy as np
 from stablemix.arrays import Floats
 from stablemix.criteria.slem import has_fixed_mode
 from stablemix.evaluation import Evaluation, Law
-from stablemix.formatting import format_slem, format_table, units
+from stablemix.formatting import format_slem, format_table, units, wrapped
 from stablemix.planning.record import PlanRecord
 
 NOTICEABLE = 0.005  # a change in probability
@@ -104,7 +103,7 @@ class Explanation:
         if len(self.changes) > SHOWN:
             lines.append(f"... and {len(self.changes) - SHOWN:,} more")
         modes = (f"The optimum's slowest mode: {self.optimal_mode}", f"The plan's slowest mode: {self.mode}")
-        return "\n".join([*lines, *(textwrap.fill(mode, 110, subsequent_indent="  ") for mode in modes)])
+        return "\n".join([*lines, *(wrapped(mode) for mode in modes)])
 
     def to_dict(self) -> dict[str, Any]:
         """Fit for JSON, with labels as text."""

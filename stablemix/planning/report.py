@@ -2,12 +2,11 @@
 
 import html
 import math
-import textwrap
 from typing import Any
 
 from stablemix.criteria import CRITERIA
 from stablemix.evaluation import Evaluation
-from stablemix.formatting import format_duration, format_table, html_table, per, units
+from stablemix.formatting import format_duration, format_table, html_table, per, units, wrapped
 from stablemix.mdp import MDP
 from stablemix.planning.record import PlanRecord
 
@@ -54,8 +53,7 @@ def _stages(plan: PlanRecord) -> tuple[list[str], list[list[str]]]:
 
 def as_text(plan: PlanRecord, notes: list[str]) -> str:
     answer, diagnostics = (
-        "\n".join(textwrap.fill(line, 110, subsequent_indent="  ") for line in lines)
-        for lines in (_answer(plan) + notes, _diagnostics(plan))
+        "\n".join(wrapped(line) for line in lines) for lines in (_answer(plan) + notes, _diagnostics(plan))
     )
     return f"{answer}\n\n{format_table(*_stages(plan))}\n{diagnostics}"
 
