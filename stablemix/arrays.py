@@ -45,6 +45,12 @@ def check_size(n_states: int, n_actions: int, n_transitions: int = 0) -> None:
             raise ModelError(f"The model has {count:,} {what}; the limit is {most:,}.")
 
 
+def refuse(bad: Bools, cause: Callable[[int], str]) -> None:
+    """Raise for the first bad entry, if there is one. `cause` words the message, given the entry's flat position."""
+    if bad.any():
+        raise ModelError(cause(int(bad.argmax())))
+
+
 def as_floats(values: Numbers, name: str) -> Floats:
     """A dense float64 array, or a `ModelError` that says why `values` is not one. It never drops labels."""
     if holds_labels(values):
@@ -187,11 +193,9 @@ def refuse_transposed(P: Sparse, name: str, way_on: str) -> None:
 
 
 def _row_sums(matrix: Sparse) -> Floats:
-    """Summed pairwise, so that the error stays near 1e-16 however long a row is."""
-    sums, filled = np.zeros(matrix.shape[0]), np.diff(matrix.indptr) > 0
+    """SciPy sums pairwise, so that the error stays near 1e-16 however long a row is."""
     with np.errstate(over="ignore"):
-        sums[filled] = np.add.reduceat(matrix.data, matrix.indptr[:-1][filled])
-    return sums
+        return matrix.sum(axis=1)
 
 
 def _printing_slack(matrix: Sparse) -> Floats:
@@ -250,9 +254,8 @@ def label_positions(given: Labels, labels: Labels, name: str, kind: str) -> Ints
                 f"Use the same labels for the {kind}s everywhere, or pass .to_numpy() to go by position."
             )
     places = np.array([position[label] for label in given], dtype=int)
-    repeats = np.bincount(places, minlength=1)
-    if repeats.max() > 1:
-        raise ModelError(f"{name} has the {kind} {labels[int(repeats.argmax())]!r} {repeats.max()} times.")
+    repeats = np.bincount(places)
+    refuse(repeats > 1, lambda place: f"{name} has the {kind} {labels[place]!r} {repeats[place]} times.")
     return places
 
 

@@ -6,7 +6,7 @@ from typing import TypeAlias
 import numpy as np
 from numpy.typing import ArrayLike
 
-from stablemix.arrays import Bools, Floats, as_floats
+from stablemix.arrays import Bools, Floats, as_floats, refuse
 from stablemix.errors import ModelError
 from stablemix.mdp import MDP
 
@@ -30,9 +30,7 @@ def as_quantity(mdp: MDP, quantity: object, name: str, states: Listed = None, ac
     counted = mdp.mask & _listed(states, mdp.state_index, mdp.n_states, "states")[:, None]
     counted &= _listed(actions, mdp.action_index, mdp.n_actions, "actions")
     table = np.where(counted, table.reshape(mdp.n_states, -1), 0.0)
-    bad = np.flatnonzero(~np.isfinite(table))
-    if len(bad):
-        raise ModelError(f"{mdp.name_pair(bad[0])}: {name} is {table.flat[bad[0]]}, but it must be finite.")
+    refuse(~np.isfinite(table), lambda i: f"{mdp.name_pair(i)}: {name} is {table.flat[i]}, but it must be finite.")
     return table
 
 

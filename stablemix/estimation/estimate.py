@@ -82,9 +82,6 @@ class Estimate(MDP, origin="estimate"):
         )
         vars(self).update(tally=tally, used=used, possible=read_only(possible), min_count=min_count)
 
-    def __reduce__(self) -> tuple[object, ...]:
-        return Estimate, (self.tally, self.states, self.actions, self.min_count, self.possible, self.period)
-
     @property
     def mdp(self) -> MDP:
         """The model, which is this very object: so a plan made on it still knows the counts."""

@@ -1,7 +1,7 @@
 """The model: a validated, immutable, sparse MDP."""
 
-from stablemix.arrays import MAX_PAIRS, MAX_STATES, MAX_TRANSITIONS, check_size
+from stablemix.arrays import MAX_PAIRS, MAX_STATES, check_size
 from stablemix.mdp.labels import Labels
 from stablemix.mdp.model import MDP, as_mdp
 
-__all__ = ["MAX_PAIRS", "MAX_STATES", "MAX_TRANSITIONS", "MDP", "Labels", "as_mdp", "check_size"]
+__all__ = ["MAX_PAIRS", "MAX_STATES", "MDP", "Labels", "as_mdp", "check_size"]

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import sys
 from collections.abc import Iterable
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -12,6 +12,7 @@ from stablemix.arrays import (
     Floats,
     Ints,
     Labels,
+    Numbers,
     aligned,
     by_next_state,
     check_same_states,
@@ -20,23 +21,19 @@ from stablemix.arrays import (
     with_both_axes,
 )
 from stablemix.errors import ModelError
-from stablemix.mdp.labels import as_labels, name_pair
+from stablemix.mdp.labels import as_labels, coded, name_pair
 
 if TYPE_CHECKING:
     import pandas as pd
 
 
-class LabelledRows(NamedTuple):
-    """Row i of `table` belongs to the pair s*A + a = `pairs[i]`, and has a column for each of `states`."""
+def pair_table(values: Numbers, name: str, states: Labels, actions: Labels, partial: bool = False) -> Numbers:
+    """(S,) from a Series by state; (S, A) from a DataFrame of states by actions, or a Series by (state, action).
 
-    table: Floats
-    pairs: Ints
-    states: Labels
-    actions: Labels
-
-
-def pair_table(values: pd.Series | pd.DataFrame, name: str, states: Labels, actions: Labels, partial: bool) -> Floats:
-    """(S,) from a Series by state; (S, A) from a DataFrame of states by actions, or a Series by (state, action)."""
+    Anything else stays as it is.
+    """
+    if not is_pandas(values):
+        return values
     if values.ndim == 2 and values.shape[1] == 1 and len(actions) > 1 and values.columns[0] not in actions:
         values = values.iloc[:, 0]
     if values.ndim == 1 and values.index.nlevels > 1 and len(values) and values.index[0] not in states:
@@ -49,34 +46,30 @@ def pair_table(values: pd.Series | pd.DataFrame, name: str, states: Labels, acti
 
 def labelled_rows(
     values: object, name: str, states: Iterable[object] | None, actions: Iterable[object] | None, layout: str | None
-) -> LabelledRows:
+) -> tuple[Floats, Ints, Labels, Labels]:
     """One number per transition, from a square frame, a list or dict of them, or a frame by (state, action).
 
+    It returns a table with a column for each state, the pair s*A + a of each of its rows, the states and the actions.
     Labels that are not given are those of the rows, as they first appear.
     """
-    states, actions = _listed(states, "states"), _listed(actions, "actions")
+    states, actions = as_labels(states, None, "states"), as_labels(actions, None, "actions")  # empty if not given
     if is_pandas(values):
         frame = _as_frame(values, name)
     else:
         layout = layout or "ass"
         frame = _joined(values, name, actions if layout == "ass" else states, layout)
     row_states, row_actions = _row_labels(frame, name, layout, actions)
-    own_states, own_actions = list(dict.fromkeys(row_states)), list(dict.fromkeys(row_actions))
+    own_states, (row_s,) = coded([row_states])
+    own_actions, (row_a,) = coded([row_actions])
     check_same_states(own_states, frame.columns.tolist(), name)
     states = as_labels(states or own_states, len(own_states), "states")
-    actions = as_labels(actions or own_actions, len(actions or own_actions), "actions")
-    s = dict(zip(own_states, label_positions(own_states, states, name, "state"), strict=True))
-    a = dict(zip(own_actions, label_positions(own_actions, actions, name, "action"), strict=True))
-    pairs = np.array(
-        [s[state] * len(actions) + a[action] for state, action in zip(row_states, row_actions, strict=True)]
-    )
+    actions = actions or as_labels(own_actions, None, "actions")
+    s = label_positions(own_states, states, name, "state")[row_s]
+    a = label_positions(own_actions, actions, name, "action")[row_a]
+    pairs = s * len(actions) + a
     if (repeats := np.bincount(pairs)).max() > 1:
         raise ModelError(f"{name_pair(states, actions, repeats.argmax())}: {name} has {repeats.max()} rows for it.")
-    return LabelledRows(by_next_state(frame, states, name), pairs, states, actions)
-
-
-def _listed(labels: Iterable[object] | None, name: str) -> Labels | None:
-    return None if labels is None else as_labels(labels, None, name)
+    return by_next_state(frame, states, name), pairs, states, actions
 
 
 def _as_frame(values: pd.Series | pd.DataFrame, name: str) -> pd.DataFrame:
@@ -87,13 +80,13 @@ def _as_frame(values: pd.Series | pd.DataFrame, name: str) -> pd.DataFrame:
     return values.unstack(fill_value=0)
 
 
-def _joined(frames: object, name: str, keys: Labels | None, layout: str) -> pd.DataFrame:
+def _joined(frames: object, name: str, keys: Labels, layout: str) -> pd.DataFrame:
     """One frame with a level for the frames' keys. Next states that a frame lacks become NaN, which is refused."""
     if isinstance(frames, dict):
         keys, frames = list(frames), list(frames.values())
     if not isinstance(frames, list | tuple) or not all(is_pandas(frame) and frame.ndim == 2 for frame in frames):
         raise ModelError(f"Join the parts of {name} in one DataFrame, as with pd.concat, or make each a DataFrame.")
-    if keys is not None and len(keys) != len(frames):
+    if keys and len(keys) != len(frames):
         raise ModelError(f"{name} lists {len(frames)} frames, but there are {len(keys)} labels for them.")
     pandas = sys.modules["pandas"]
     frames = [with_both_axes(frame) if layout == "ass" else frame for frame in frames]
@@ -101,7 +94,7 @@ def _joined(frames: object, name: str, keys: Labels | None, layout: str) -> pd.D
     return pandas.concat(frames).set_axis(pandas.MultiIndex.from_tuples(rows))
 
 
-def _row_labels(frame: pd.DataFrame, name: str, layout: str | None, actions: Labels | None) -> tuple[Labels, Labels]:
+def _row_labels(frame: pd.DataFrame, name: str, layout: str | None, actions: Labels) -> tuple[Labels, Labels]:
     """Each row's state and action."""
     rows = frame.index.tolist()
     if frame.index.nlevels == 1 or not rows or rows[0] in frame.columns.tolist():  # a chain

@@ -21,24 +21,23 @@ from stablemix.arrays import (
     as_floats,
     as_law,
     as_sparse,
-    from_percent,
-    holds_labels,
     is_pandas,
     normalised_rows,
     read_only,
+    refuse,
     refuse_transposed,
 )
 from stablemix.errors import ModelError
 from stablemix.mdp import rates
 from stablemix.mdp.clock import phases
-from stablemix.mdp.frames import labelled_rows, pair_table
-from stablemix.mdp.labels import LabelIndex, Labels, as_labels, name_pair
-from stablemix.mdp.layouts import mean_over_transitions, pair_rewards, pair_rows, scattered_rows
+from stablemix.mdp.frames import pair_table
+from stablemix.mdp.labels import LabelIndex, Labels, name_pair
+from stablemix.mdp.layouts import from_listed_pairs, pair_rewards, transitions
 from stablemix.mdp.outcomes import Actions, Outcomes, explore, with_restarts
-from stablemix.mdp.pairs import from_listed_pairs
 from stablemix.parameters import whole
 
-_FIELDS = ("P", "r", "mask", "initial", "states", "actions", "reachable_only", "caveat", "period", "unit", "rate")
+SETTINGS = ("reachable_only", "caveat", "period", "unit", "rate")
+_FIELDS = ("P", "r", "mask", "initial", "states", "actions", *SETTINGS)
 
 
 class MDP:
@@ -111,84 +110,53 @@ class MDP:
         rate: float | None = None,
     ) -> None:
         unit, rate = rates.checked_time(unit, rate, period)
-        if layout not in (None, "sas", "ass"):
-            raise ModelError(f'layout must be "sas" or "ass", not {layout!r}.')
         described = any(given is not None for given in (mask, states, actions))
-        listed: Ints | slice = slice(None)
-        if holds_labels(P):
-            table, listed, states, actions = labelled_rows(P, "P", states, actions, layout)
-            rows = scattered_rows(as_sparse(from_percent(table), "P"), listed, len(states) * len(actions))
-        else:
-            rows = pair_rows(P, layout, "P", described)
-        n_states, n_actions = rows.shape[1], rows.shape[0] // rows.shape[1]
-        vars(self).update(
-            states=as_labels(states, n_states, "states"),
-            actions=as_labels(actions, n_actions, "actions"),
-            reachable_only=bool(reachable_only),
-            caveat=str(caveat),
-            period=None if period is None else whole("period", period, 1, n_states),
-            unit=unit,
-            rate=rate,
+        rows, allowed, states, actions = transitions(P, "P", mask, states, actions, layout)
+        period = None if period is None else whole("period", period, 1, len(states))
+        vars(self).update(states=states, actions=actions, reachable_only=bool(reachable_only), caveat=str(caveat))
+        reward = pair_rewards(r, rows, states, actions, layout, described)
+        available = allowed & ~np.isneginf(reward)
+        rows, reward = self._checked_transitions(rows, available), np.where(available, reward, 0.0)
+        refuse(
+            ~np.isfinite(reward),
+            lambda pair: f"{self.name_pair(pair)}: the reward is {reward.flat[pair]}, but it must be finite.",
         )
-        reward = self._rewards(r, rows, layout, described)
-        available = np.zeros(reward.shape, dtype=bool)
-        available.flat[listed] = True
-        available &= _as_mask(self.aligned(mask, "mask"), reward.shape) & ~np.isneginf(reward)
-        vars(self).update(
-            mask=available,
-            P=self._checked_transitions(rows, available),
-            r=self._checked_rewards(np.where(available, reward, 0.0)),
-            initial=np.full(n_states, 1 / n_states) if initial is None else self.law(initial, "initial"),
-        )
+        initial = np.full(len(states), 1 / len(states)) if initial is None else self.law(initial, "initial")
+        vars(self).update(P=rows, r=reward, mask=available, initial=initial, period=period, unit=unit, rate=rate)
         self._freeze()
         if period is not None:
             _ = self.phase  # checks it against the graph
         if rate is not None:
-            is_analysed = np.isin(np.arange(n_states), self.analysed)
-            rates.check_lazy(self.P, available & is_analysed[:, None], self.name_pair)
+            is_analysed = np.isin(np.arange(len(states)), self.analysed)
+            rates.check_lazy(self.P, available & is_analysed[:, None], states, actions)
 
     def _freeze(self) -> None:
         for array in (self.P.data, self.P.indices, self.P.indptr, self.r, self.mask, self.initial):
             read_only(array)
 
-    def _rewards(self, r: Numbers | None, P: Sparse, layout: str | None, described: bool) -> Floats:
-        if is_pandas(r) and (r.shape[1:] != (self.n_states,) or r.shape == (self.n_states, self.n_actions)):
-            return pair_rewards(self.aligned(r, "r"), P, None, described)
-        if not holds_labels(r):
-            return pair_rewards(r, P, layout, described)
-        table, pairs, _, _ = labelled_rows(r, "r", self.states, self.actions, layout)  # a reward per transition
-        lacking = np.setdiff1d(np.flatnonzero(np.diff(P.indptr)), pairs)
-        if len(lacking):
-            raise ModelError(f"{self.name_pair(lacking[0])}: r has no row for it.")
-        return mean_over_transitions(scattered_rows(as_sparse(table, "r"), pairs, P.shape[0]), P)
-
     def _checked_transitions(self, P: Sparse, available: Bools) -> Sparse:
-        if not available.any(axis=1).all():
-            raise ModelError(f"State {self.states[int(available.any(axis=1).argmin())]!r} has no available action.")
+        refuse(available.sum(axis=1) == 0, lambda s: f"State {self.states[s]!r} has no available action.")
         used = available.ravel()
         if not used.all():
             P.data[np.repeat(~used, np.diff(P.indptr))] = 0
             P.eliminate_zeros()
         refuse_transposed(P, "P", "Swap its axes of states and next states.")
-        empty = np.flatnonzero(used & (np.diff(P.indptr) == 0))
-        if len(empty):
-            raise ModelError(
-                f"{self.name_pair(empty[0])}: the probabilities sum to 0. If the action is not available there, "
-                "say so with mask= or with a reward of -inf."
-            )
+        way_on = "If the action is not available there, say so with mask= or with a reward of -inf."
+        empty = used & (np.diff(P.indptr) == 0)
+        refuse(empty, lambda pair: f"{self.name_pair(pair)}: the probabilities sum to 0. {way_on}")
         return normalised_rows(P, self.name_pair, lambda t: f"next {self.name_state(t)}", used)
-
-    def _checked_rewards(self, r: Floats) -> Floats:
-        bad = np.flatnonzero(~np.isfinite(r))
-        if len(bad):
-            raise ModelError(f"{self.name_pair(bad[0])}: the reward is {r.flat[bad[0]]}, but it must be finite.")
-        return r
 
     def __setattr__(self, name: str, value: object) -> None:
         raise AttributeError(f"An MDP is immutable; use mdp.replace({name}=...) for a changed copy.")
 
     def __delattr__(self, name: str) -> None:
         raise AttributeError("An MDP is immutable.")
+
+    def __reduce__(self) -> tuple[object, ...]:
+        provenance = self.provenance()
+        if provenance is None:
+            return object.__new__, (type(self),), self.__getstate__()
+        return MDP.from_provenance, (MDP(**self.__getstate__()), provenance)
 
     def __getstate__(self) -> dict[str, Any]:
         return {name: getattr(self, name) for name in _FIELDS}
@@ -348,28 +316,13 @@ class MDP:
         if callable(Q):
             if actions is None or any(given is not None for given in (r, mask, states, layout)):
                 raise ModelError("A function of rates takes start= and actions=, and no r, mask, states or layout.")
-            moves, r, mask, states, actions = explore(rates.as_outcomes(Q), start, actions, max_states)
+            Q, r, mask, states, actions = explore(rates.as_outcomes(Q), start, actions, max_states)
             initial = {start: 1.0} if initial is None else initial
         elif start is not None or not (actions is None or isinstance(actions, Iterable)):
             raise ModelError("start, and a function for actions, go with a function of rates. With arrays use initial.")
-        elif holds_labels(Q):
-            table, listed, states, actions = labelled_rows(Q, "Q", states, actions, layout)
-            moves = scattered_rows(as_sparse(table, "Q"), listed, len(states) * len(actions))
-        else:
-            moves = pair_rows(Q, layout, "Q", any(given is not None for given in (mask, states, actions)))
-        shape = moves.shape[1], moves.shape[0] // moves.shape[1]
-        still = MDP(rates.staying(*shape), mask=mask, initial=initial, states=states, actions=actions)
-        reward = still._rewards(r, still.P, layout, described=True)
-        available = still.mask & ~np.isneginf(reward)
-        if holds_labels(Q):
-            available &= np.isin(np.arange(available.size), listed).reshape(shape)
-        P, rate = rates.uniformised(moves, available, still.name_pair, still.name_state)
-        if not np.array_equal(reward[available], still._rewards(r, P, layout, True)[available], equal_nan=True):
-            raise ModelError(
-                "r depends on the next state, but must be per unit of time. For sums R that are paid at each move, "
-                "add (Q * R).sum(axis=-1), without the diagonal, to an (S, A) array."
-            )
-        return still.replace(P=P, r=reward, mask=available, unit=unit, rate=rate)
+        moves, allowed, states, actions = transitions(Q, "Q", mask, states, actions, layout)
+        P, r, rate = rates.uniformised(moves, r, allowed, states, actions, layout)
+        return MDP(P, r, initial=initial, states=states, actions=actions, unit=unit, rate=rate)
 
     def provenance(self) -> dict[str, Any] | None:
         """What the model was derived from, such as counts or a grid, fit for JSON. None if it was given as it is."""
@@ -458,7 +411,7 @@ class MDP:
         Raises:
             ModelError: If its labels are not the model's.
         """
-        return pair_table(values, name, self.states, self.actions, partial) if is_pandas(values) else values
+        return pair_table(values, name, self.states, self.actions, partial)
 
     def law(self, given: object, name: str = "start") -> Floats:
         """A checked distribution over the states.
@@ -548,7 +501,8 @@ class MDP:
             ModelError: If the changed model is not valid.
         """
         if changes.get("layout") == "ass" and "P" not in changes:  # the layout is then that of the new rewards alone
-            changes["r"] = self._rewards(changes.get("r", self.r), self.P, changes.pop("layout"), described=True)
+            r, layout = changes.get("r", self.r), changes.pop("layout")
+            changes["r"] = pair_rewards(r, self.P, self.states, self.actions, layout, described=True)
         return MDP(**self.__getstate__() | changes)
 
     def with_period(self, period: int | None) -> MDP:
@@ -605,30 +559,15 @@ class MDP:
         if len(kept) == self.n_states:
             return self
         pairs = (kept[:, None] * self.n_actions + np.arange(self.n_actions)).ravel()
-        return MDP(
-            self.P[pairs][:, kept],
-            self.r[kept],
+        return MDP.replace(
+            self,
+            P=self.P[pairs][:, kept],
+            r=self.r[kept],
             mask=self.mask[kept],
             initial=self.initial[kept],
             states=[self.states[s] for s in kept],
-            actions=self.actions,
-            caveat=self.caveat,
-            period=self.period,
-            unit=self.unit,
-            rate=self.rate,
+            reachable_only=False,
         )
-
-
-def _as_mask(mask: Numbers | None, shape: tuple[int, ...]) -> Bools:
-    if mask is None:
-        return np.ones(shape, dtype=bool)
-    values = as_floats(mask, "mask")
-    if values.shape != shape:
-        raise ModelError(f"mask must have shape (S, A) = {shape}, but has {values.shape}.")
-    odd = np.argwhere((values != 0) & (values != 1))
-    if len(odd):
-        raise ModelError(f"mask must be true or false, but mask{odd[0].tolist()} is {values[tuple(odd[0])]:g}.")
-    return values == 1
 
 
 @singledispatch

@@ -7,9 +7,11 @@ from typing import Any, TypeAlias
 import numpy as np
 import scipy.sparse as sp
 
-from stablemix.arrays import Bools, Floats, Sparse, group_sums, row_of_entries, with_data
+from stablemix.arrays import Bools, Floats, Labels, Numbers, Sparse, group_sums, row_of_entries, with_data
 from stablemix.errors import ModelError
 from stablemix.formatting import COUNTABLE
+from stablemix.mdp.labels import name_pair
+from stablemix.mdp.layouts import pair_rewards
 from stablemix.mdp.outcomes import Outcome, Outcomes
 from stablemix.parameters import number
 
@@ -36,39 +38,47 @@ def checked_time(unit: object, rate: object, period: int | None) -> tuple[str | 
     return singular if singular in COUNTABLE else unit, number("rate", rate, 1e-300)
 
 
-def check_lazy(P: Sparse, available: Bools, name_pair: Callable[[int], str]) -> None:
+def check_lazy(P: Sparse, available: Bools, states: Labels, actions: Labels) -> None:
     """Times are computed on the assumption that a step stays put as often as `uniformised` makes it."""
     pairs = np.flatnonzero(available)
     restless = pairs[P[pairs, pairs // available.shape[1]] < 1 - 1 / HEADROOM - BALANCED]
     if len(restless):
         raise ModelError(
-            f"{name_pair(restless[0])}: in continuous time, P must stay put at least half the time. "
+            f"{name_pair(states, actions, restless[0])}: in continuous time, P must stay put at least half the time. "
             "To change the rates, build the model again with MDP.from_rates."
         )
 
 
-def staying(n_states: int, n_actions: int) -> Sparse:
-    """The transitions (S*A, S) under which nothing ever moves."""
-    pairs = np.arange(n_states * n_actions)
-    return sp.csr_array((np.ones(len(pairs)), (pairs, pairs // n_actions)), shape=(len(pairs), n_states))
-
-
 def uniformised(
-    Q: Sparse, available: Bools, name_pair: Callable[[int], str], name_state: Callable[[int], str]
-) -> tuple[Sparse, float]:
-    """P and the rate of its steps, from (S*A, S) rates. The diagonal and the unavailable pairs do not count."""
-    pairs, n_actions = row_of_entries(Q), available.shape[1]
+    Q: Sparse, r: Numbers | None, allowed: Bools, states: Labels, actions: Labels, layout: str | None
+) -> tuple[Sparse, Floats, float]:
+    """P, r and the rate of steps, from (S*A, S) rates. The diagonal does not count, nor do the unavailable pairs.
+
+    Those have a reward of -inf in the result.
+    """
+    pairs, n_actions = row_of_entries(Q), len(actions)
+    kept = np.flatnonzero(allowed)
+    staying = sp.csr_array((np.ones(len(kept)), (kept, kept // n_actions)), shape=Q.shape)
+    reward = np.where(allowed, pair_rewards(r, staying, states, actions, layout, described=True), -np.inf)
+    available = ~np.isneginf(reward)
     _refuse_transposed(Q, n_actions)
     rates = np.where(available.ravel()[pairs] & (Q.indices != pairs // n_actions), Q.data, 0.0)
     bad = np.flatnonzero(~((rates >= 0) & np.isfinite(rates)))
     if len(bad):
         raise ModelError(
-            f"{name_pair(pairs[bad[0]])}: the rate to {name_state(Q.indices[bad[0]])} is {rates[bad[0]]:g}, "
-            "but it must be finite and 0 or more."
+            f"{name_pair(states, actions, pairs[bad[0]])}: the rate to state {states[Q.indices[bad[0]]]!r} is "
+            f"{rates[bad[0]]:g}, but it must be finite and 0 or more."
         )
     leaving = group_sums(pairs, rates, Q.shape[0])
     rate = HEADROOM * float(leaving.max()) or 1.0
-    return with_data(Q, rates / rate) + sp.diags_array(1 - leaving / rate) @ staying(*available.shape), rate
+    P = with_data(Q, rates / rate) + sp.diags_array(1 - leaving / rate) @ staying
+    when_moving = pair_rewards(r, P, states, actions, layout, described=True)
+    if not np.array_equal(reward[available], when_moving[available], equal_nan=True):
+        raise ModelError(
+            "r depends on the next state, but must be per unit of time. For sums R that are paid at each move, "
+            "add (Q * R).sum(axis=-1), without the diagonal, to an (S, A) array."
+        )
+    return P, reward, rate
 
 
 def _refuse_transposed(Q: Sparse, n_actions: int) -> None:
