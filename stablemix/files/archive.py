@@ -1,6 +1,7 @@
 """The archive: a versioned .npz file of named arrays and JSON metadata, free of pickles, and a model in it."""
 
 import json
+import math
 import zipfile
 from collections.abc import Mapping
 from typing import Any, TypeAlias
@@ -10,10 +11,9 @@ import scipy.sparse as sp
 
 from stablemix.arrays import Sparse
 from stablemix.errors import ModelError
-from stablemix.files.cells import label_from_json, portable_labels
+from stablemix.files.cells import portable_labels
 from stablemix.files.disk import FilePath, atomic_path, check_bytes, naming, opened
-from stablemix.files.migrations import from_version_1
-from stablemix.mdp import MDP, Labels
+from stablemix.mdp.model import MDP, SETTINGS, Labels
 
 Arrays: TypeAlias = dict[str, np.ndarray]
 Metadata: TypeAlias = dict[str, Any]
@@ -112,7 +112,7 @@ def split_manifest(arrays: Arrays, kind: str | tuple[str, ...]) -> tuple[Arrays,
         check_version(manifest["version"], ARCHIVE_VERSION)
         found, metadata = manifest["kind"], dict(manifest["facts"])
         if manifest["version"] == 1:
-            metadata = from_version_1(metadata)
+            _upgrade_version_1(metadata)
     except ModelError:
         raise
     except (KeyError, TypeError, ValueError, RecursionError) as error:
@@ -120,6 +120,22 @@ def split_manifest(arrays: Arrays, kind: str | tuple[str, ...]) -> tuple[Arrays,
     if found not in kinds:
         raise ModelError(f"The file holds a saved {found}, not a saved {wanted}.")
     return {name: array for name, array in arrays.items() if name != MANIFEST}, metadata
+
+
+def _upgrade_version_1(metadata: Metadata) -> None:
+    """Version 1 kept a model's caveat with the plan and its provenance with the agent.
+
+    It had no recovery limit, no clock and no continuous time.
+    """
+    if "mdp" in metadata:
+        agent, own = metadata.get("extra", {}), metadata["mdp"]
+        own |= dict.fromkeys(["period", "unit", "rate", "provenance"]) | {"caveat": metadata.get("caveat", "")}
+        if "grid" in agent.get("spaces", {}):
+            own["provenance"] = {"origin": "grid", **agent["spaces"]}
+        elif agent.get("estimate"):
+            own["provenance"] = {"origin": "estimate", **agent["estimate"]}
+    if "request" in metadata:
+        metadata["request"] |= {"max_recovery_cost": math.inf}
 
 
 def check_version(version: object, newest: int) -> None:
@@ -147,17 +163,9 @@ def pack_mdp(mdp: MDP) -> tuple[Arrays, Metadata]:
         "mdp_mask": mdp.mask,
         "mdp_initial": mdp.initial,
     }
-    metadata = {
-        "states": _pack_labels(mdp.states),
-        "actions": _pack_labels(mdp.actions),
-        "reachable_only": mdp.reachable_only,
-        "caveat": mdp.caveat,
-        "period": mdp.period,
-        "unit": mdp.unit,
-        "rate": mdp.rate,
-        "provenance": mdp.provenance(),
-    }
-    return arrays, {"mdp": metadata}
+    labels = {"states": _pack_labels(mdp.states), "actions": _pack_labels(mdp.actions)}
+    settings = {name: getattr(mdp, name) for name in SETTINGS}
+    return arrays, {"mdp": labels | settings | {"provenance": mdp.provenance()}}
 
 
 def unpack_mdp(arrays: Arrays, metadata: Metadata) -> MDP:
@@ -175,19 +183,9 @@ def unpack_mdp(arrays: Arrays, metadata: Metadata) -> MDP:
     """
     try:
         own = metadata["mdp"]
-        mdp = MDP(
-            _unpack_transitions(arrays),
-            arrays["mdp_r"],
-            mask=arrays["mdp_mask"],
-            initial=arrays["mdp_initial"],
-            states=_unpack_labels(own["states"]),
-            actions=_unpack_labels(own["actions"]),
-            reachable_only=own["reachable_only"],
-            caveat=own["caveat"],
-            period=own["period"],
-            unit=own["unit"],
-            rate=own["rate"],
-        )
+        given: dict[str, Any] = {name: arrays[f"mdp_{name}"] for name in ("r", "mask", "initial")}
+        given |= {name: _unpack_labels(own[name]) for name in ("states", "actions")}
+        mdp = MDP(_unpack_transitions(arrays), **given, **{name: own[name] for name in SETTINGS})
         return mdp if own["provenance"] is None else MDP.from_provenance(mdp, own["provenance"])
     except KeyError as error:
         raise ModelError(f"The saved model is incomplete: it lacks {error}.") from error
@@ -213,4 +211,4 @@ def _pack_labels(labels: Labels) -> dict[str, list[int]] | list:
 
 
 def _unpack_labels(packed: dict[str, list[int]] | list) -> Labels:
-    return range(*packed["range"]) if isinstance(packed, dict) else tuple(map(label_from_json, packed))
+    return range(*packed["range"]) if isinstance(packed, dict) else packed

@@ -9,7 +9,7 @@ from enum import Enum
 import numpy as np
 
 from stablemix.errors import ModelError
-from stablemix.mdp import Labels
+from stablemix.mdp.labels import Labels, plain_label
 
 # 007 is a name, since it may differ from 07, and 1.000 may be a thousand. 7.0 and 7.0e+00 are floats' ways to say 7.
 _INTEGER = re.compile(r"([+-]?(?:0|[1-9][0-9]{0,99}))(?:[.,](?!000$)0+)?")
@@ -57,17 +57,12 @@ def portable_label(label: object) -> Hashable:
     return float(label) if isinstance(label, float) else str(label)
 
 
-def label_from_json(value: object) -> Hashable:
-    """JSON has lists where labels have tuples."""
-    if isinstance(value, dict):
-        raise ModelError(f"{value!r} is not a label.")
-    return tuple(map(label_from_json, value)) if isinstance(value, list) else value
-
-
 def parse_json_label(text: str, line: int) -> Hashable:
     try:
-        return label_from_json(json.loads(text))
-    except (ValueError, RecursionError):
+        label = plain_label(json.loads(text))
+        hash(label)  # an object is no label
+        return label
+    except (TypeError, ValueError, RecursionError):
         raise ModelError(
             f'Line {line}: {text[:40]!r} is not a label in JSON, such as "low" or [1, 2], as this table\'s notes ask.'
         ) from None

@@ -1,7 +1,7 @@
 """Write CSV files that are safe to open in a spreadsheet."""
 
 import csv
-from collections.abc import Hashable, Iterable
+from collections.abc import Iterable
 
 import numpy as np
 
@@ -62,17 +62,9 @@ def write_policy(mdp: MDP, policy: Numbers, path: FilePath) -> None:
 
 def state_columns(mdp: MDP) -> tuple[list[str], list[Labels]]:
     """The titles, and each state's cells: its label, and its parts where all states are tuples of one length."""
-    parts = _part_titles(mdp.states)
-    labelled = zip(portable_labels(mdp.states), mdp.states, strict=True)
-    return ["state", *parts], [(str(label), *(_parts(state) if parts else ())) for label, state in labelled]
-
-
-def _parts(state: Hashable) -> Labels:
-    return tuple(map(portable_label, state)) if isinstance(state, tuple) else ()
-
-
-def _part_titles(states: Labels) -> list[str]:
-    lengths = {len(state) if isinstance(state, tuple) else 0 for state in states}
-    if len(lengths) > 1:
-        return []
-    return [f"state_{name}" for name in getattr(states[0], "_fields", range(lengths.pop()))]
+    names = list(map(str, portable_labels(mdp.states)))
+    tuples = [state for state in mdp.states if isinstance(state, tuple)]
+    if len(tuples) < len(names) or len(set(map(len, tuples))) > 1:
+        return ["state"], [(name,) for name in names]
+    titles = [f"state_{part}" for part in getattr(tuples[0], "_fields", range(len(tuples[0])))]
+    return ["state", *titles], [(name, *map(portable_label, parts)) for name, parts in zip(names, tuples, strict=True)]

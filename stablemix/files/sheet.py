@@ -14,7 +14,7 @@ from typing import TYPE_CHECKING, BinaryIO, NamedTuple, TextIO, TypeAlias
 
 import numpy as np
 
-from stablemix.arrays import MAX_TRANSITIONS, Bools, Floats, Ints, is_pandas, pandas_floats
+from stablemix.arrays import MAX_TRANSITIONS, Bools, Floats, Ints, is_pandas, pandas_floats, refuse
 from stablemix.errors import ModelError
 from stablemix.files.cells import in_order, parse_json_label, text_labels
 from stablemix.files.disk import FilePath, opened
@@ -83,9 +83,7 @@ class Sheet(NamedTuple):
 
     def refuse(self, bad: Bools, cause: Callable[[int], str]) -> None:
         """Raise for the first bad row, if there is one."""
-        if bad.any():
-            row = int(bad.argmax())
-            raise ModelError(f"{self.place(row)}: {cause(row)}")
+        refuse(bad, lambda row: f"{self.place(row)}: {cause(row)}")
 
     def refuse_texts(self, name: str, is_bad: Callable[[str], bool], cause: str) -> None:
         """Raise for a column's first bad cell. In `cause`, {} stands for its text."""

@@ -4,7 +4,7 @@ import csv
 import re
 from collections.abc import Hashable, Iterable, Iterator
 from difflib import get_close_matches
-from typing import NamedTuple
+from typing import Any
 
 import numpy as np
 
@@ -25,8 +25,8 @@ from stablemix.files.cells import json_cell, parse_json_label, portable_labels, 
 from stablemix.files.disk import FilePath
 from stablemix.files.export import write_rows
 from stablemix.files.sheet import Column, Sheet, Table, read_sheet
-from stablemix.mdp import MDP, Labels
 from stablemix.mdp.labels import listing, name_pair
+from stablemix.mdp.model import MDP, SETTINGS, Labels
 from stablemix.mdp.outcomes import summed_outcomes
 
 STATE = Column("state", ("idstatefrom", "state_from", "from_state", "from", "current_state", "source", "s"))
@@ -48,35 +48,30 @@ TABLE_VERSION = 2  # which added the notes from the caveat on; a table without t
 _NOTE = re.compile(r"#\s*stablemix (\w+):(.*)")
 _BATCH = 100_000  # rows
 
-
-class Notes(NamedTuple):
-    """What the rows cannot say. Each stands above the header, as `# stablemix KEY: JSON`."""
-
-    json_states: bool = False  # the state cells are JSON
-    json_actions: tuple[Hashable, ...] = ()  # the action cells are JSON, and this is their order
-    reachable_only: bool = False
-    caveat: str = ""
-    period: int = 0
-    unit: str = ""  # of time. The rewards are then per unit, and the generator is rate * (P - I)
-    rate: float = 0.0
+# What the rows cannot say stands above the header, as `# stablemix KEY: JSON`. With json_states the state cells are
+# JSON. With json_actions the action cells are, and it gives their order. The others are arguments of `MDP`.
+NOTES: dict[str, type] = {"json_states": bool, "json_actions": tuple}
+NOTES |= {"reachable_only": bool, "caveat": str, "period": int, "unit": str, "rate": float}
 
 
-def note_lines(notes: Notes) -> list[str]:
+def _note_lines(notes: dict[str, Any]) -> list[str]:
     """No lines at all for a model that needs none, so that other programs can read its table."""
-    needed = {key: value for key, value in notes._asdict().items() if value}
-    stated = {"version": TABLE_VERSION if notes.caveat or notes.period or notes.unit else 1, **needed} if needed else {}
+    needed = {key: value for key, value in notes.items() if value}
+    version = TABLE_VERSION if needed.keys() & {"caveat", "period", "unit"} else 1
+    stated = {"version": version, **needed} if needed else {}
     return [f"# stablemix {key}: {json_cell(value)}" for key, value in stated.items()]
 
 
-def parse_notes(comments: Iterable[tuple[int, str]]) -> Notes:
-    stated: dict = {}
+def _parse_notes(comments: Iterable[tuple[int, str]]) -> dict[str, Any]:
+    """The notes that say something: 0 and "" count as not stated."""
+    stated = {}
     for line, comment in comments:
         if not (match := _NOTE.match(comment)):
             continue
         key, value = match[1], parse_json_label(match[2], line)
         if key == "version":
             check_version(value, TABLE_VERSION)
-        elif key in Notes._fields and type(value) is type(Notes._field_defaults[key]):
+        elif type(value) is NOTES.get(key):
             stated[key] = value
         else:
             raise ModelError(
@@ -84,7 +79,7 @@ def parse_notes(comments: Iterable[tuple[int, str]]) -> Notes:
                 "The notes are json_states and reachable_only (true or false), json_actions (a list), caveat, "
                 "period (a whole number), unit, and rate (with a decimal point)."
             )
-    return Notes(**stated)
+    return {key: value for key, value in stated.items() if value}
 
 
 def read_table(table: Table) -> MDP:
@@ -95,10 +90,10 @@ def read_table(table: Table) -> MDP:
         (DONE.name, *DONE.synonyms, TERMINATED.name, *TERMINATED.synonyms),
         "ends episodes, which a table cannot do. Delete it, and name the end states in mdp.continuing([...]).",
     )
-    notes = parse_notes(sheet.comments)
-    read_states = sheet.json_labels if notes.json_states else sheet.labels
+    notes = _parse_notes(sheet.comments)
+    read_states = sheet.json_labels if notes.pop("json_states", False) else sheet.labels
     states, (s, t) = read_states(STATE.name, NEXT_STATE.name)
-    actions, a = _actions(sheet, notes)
+    actions, a = _actions(sheet, notes.pop("json_actions", ()))
     check_size(len(states), len(actions), len(s))
     probability, reward = _probabilities(sheet, PROBABILITY.name), row_rewards(sheet)
     _refuse_dead_ends(sheet, states, s, t)
@@ -116,29 +111,13 @@ def read_table(table: Table) -> MDP:
             f"{P.sum(axis=1).max():.3g}. If the table has several actions, give their column that title."
         )
     P = normalised_rows(P, name_rows, lambda place: f"next state {states[place]!r}", mask.ravel())
-    initial = _initial_law(sheet, states, s)
-    return MDP(
-        P,
-        r,
-        mask=mask,
-        initial=initial,
-        states=states,
-        actions=actions,
-        reachable_only=notes.reachable_only,
-        caveat=notes.caveat,
-        period=notes.period or None,
-        unit=notes.unit or None,
-        rate=notes.rate or None,
-    )
+    return MDP(P, r, mask=mask, initial=_initial_law(sheet, states, s), states=states, actions=actions, **notes)
 
 
-def _actions(sheet: Sheet, notes: Notes) -> tuple[Labels, Ints]:
+def _actions(sheet: Sheet, in_json: Labels) -> tuple[Labels, Ints]:
     if ACTION.name not in sheet.text:
         return range(1), np.zeros(len(sheet.lines), dtype=int)
-    if notes.json_actions:
-        actions, (a,) = sheet.json_labels(ACTION.name, first=notes.json_actions)
-    else:
-        actions, (a,) = sheet.labels(ACTION.name)
+    actions, (a,) = sheet.json_labels(ACTION.name, first=in_json) if in_json else sheet.labels(ACTION.name)
     return actions, a
 
 
@@ -201,20 +180,12 @@ def _initial_law(sheet: Sheet, states: Labels, s: Ints) -> Floats | None:
 def write_table(mdp: MDP, path: FilePath) -> None:
     states, actions = portable_labels(mdp.states), portable_labels(mdp.actions)
     actions_as_they_appear = list(dict.fromkeys(np.nonzero(mdp.mask)[1].tolist()))
-    notes = Notes(
-        json_states=not reads_back_plainly(states, range(len(states))),
-        json_actions=() if reads_back_plainly(actions, actions_as_they_appear) else tuple(actions),
-        reachable_only=mdp.reachable_only,
-        caveat=mdp.caveat,
-        period=mdp.period or 0,
-        unit=mdp.unit or "",
-        rate=mdp.rate or 0.0,
-    )
-    if notes.json_states:
-        states = tuple(map(json_cell, states))
-    if notes.json_actions:
-        actions = tuple(map(json_cell, actions))
-    lines = note_lines(notes)
+    notes: dict[str, Any] = {}
+    if not reads_back_plainly(states, range(len(states))):
+        notes["json_states"], states = True, tuple(map(json_cell, states))
+    if not reads_back_plainly(actions, actions_as_they_appear):
+        notes["json_actions"], actions = tuple(actions), tuple(map(json_cell, actions))
+    lines = _note_lines(notes | {name: getattr(mdp, name) for name in SETTINGS})
     if max(len(str(cell)) for cell in (*lines, *states, *actions)) > csv.field_size_limit():
         raise ModelError("This model's labels are too long, or its actions too many, for a table. Write a .npz file.")
     header = [column.name for column in (STATE, ACTION, NEXT_STATE, PROBABILITY, REWARD)]
