@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from stablemix.arrays import Bools, Floats, Ints, Numbers, Sparse, read_only
+from stablemix.arrays import Bools, Floats, Ints, Numbers, Sparse, read_only, refuse
 from stablemix.errors import ModelError
 from stablemix.estimation.intervals import Intervals, Posterior, policy_intervals
 from stablemix.estimation.tally import COLUMNS, Tally, merged, supported_part
@@ -19,7 +19,6 @@ from stablemix.mdp import MDP, Labels
 from stablemix.mdp.labels import listing
 from stablemix.mdp.outcomes import summed_outcomes
 from stablemix.parameters import whole
-from stablemix.planning.optimal import solve_optimal
 
 CAVEAT = "These figures are exact on an estimate, and optimistic for a plan that was tuned to it."
 
@@ -163,14 +162,10 @@ class Estimate(MDP, origin="estimate"):
         """
         request = getattr(getattr(policy, "plan", policy), "request", None)
         epsilon, start = (0.25, None) if request is None else (request.epsilon, request.start)
-        return policy_intervals(
-            Posterior(self.core, self.used.among(self.analysed), seed),
-            self._supported_rows(getattr(policy, "policy", policy)),
-            (lambda mdp: solve_optimal(mdp).policy) if tuned else None,
-            level,
-            draws,
-            (epsilon, None if start is None else start[self.analysed]),
-        )
+        posterior = Posterior(self.core, self.used.among(self.analysed), seed)
+        mixing = epsilon, None if start is None else start[self.analysed]
+        rows = self._supported_rows(getattr(policy, "policy", policy))
+        return policy_intervals(posterior, rows, tuned, level, draws, mixing)
 
     def _supported_rows(self, policy: Numbers) -> Floats:
         """The policy in the analysed states. What it does in the others does not matter."""
@@ -179,10 +174,9 @@ class Estimate(MDP, origin="estimate"):
             raise ModelError(f"The policy must have a row for each of {self.n_states} states, not shape {table.shape}.")
         rows = table[self.analysed]
         chosen = rows[:, None] == np.arange(self.n_actions) if rows.ndim == 1 else rows > 0
-        if chosen.shape == self.core.mask.shape and (unknown := np.flatnonzero(chosen & ~self.core.mask)).size:
-            raise ModelError(
-                f"{self.core.name_pair(unknown[0])}: the policy uses it, but the data does not support it."
-            )
+        if chosen.shape == self.core.mask.shape:
+            cause = "the policy uses it, but the data does not support it."
+            refuse(chosen & ~self.core.mask, lambda pair: f"{self.core.name_pair(pair)}: {cause}")
         return self.core.as_policy(rows)
 
     def to_dict(self) -> dict[str, Any]:

@@ -1,7 +1,7 @@
 """Intervals for a policy's real figures, which hold even if the policy was planned on the same data."""
 
 import math
-from collections.abc import Callable, Hashable
+from collections.abc import Hashable
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -15,11 +15,11 @@ from stablemix.formatting import format_slem, format_steps, format_table
 from stablemix.mdp import MDP
 from stablemix.mdp.outcomes import summed_outcomes
 from stablemix.parameters import number, whole
+from stablemix.planning.optimal import solve_optimal
 from stablemix.progress import progress_bar
 
 REPLANS = 8  # the optimism is a mean whose terms vary little, so a few draws settle it
 FEW_TRIES = 10  # below this, an outcome with a chance of 1/4 goes unseen in one data set in twenty
-Planner = Callable[[MDP], Floats]
 
 
 class Interval(NamedTuple):
@@ -67,14 +67,13 @@ class Intervals:
     def notes(self) -> list[str]:
         """The sentences that a printout adds below the table."""
         notes = [self.mixing_note] if self.mixing_note else []
-        if self.thin_share < 0.01:
-            return notes
-        return [
-            *notes,
-            f"The policy spends {self.thin_share:.0%} of its time on pairs with fewer than {FEW_TRIES} tries, most "
-            f"of all on {self.thin_pair!r}. There even the intervals may be too narrow. Collect more data, or "
-            "raise min_count.",
-        ]
+        if self.thin_share >= 0.01:
+            notes.append(
+                f"The policy spends {self.thin_share:.0%} of its time on pairs with fewer than {FEW_TRIES} tries, most "
+                f"of all on {self.thin_pair!r}. There even the intervals may be too narrow. Collect more data, or "
+                "raise min_count."
+            )
+        return notes
 
     def to_dict(self) -> dict[str, Any]:
         """Fit for JSON: an infinite mixing time is None."""
@@ -179,7 +178,7 @@ def _reward_errors(tally: Tally, pairs: Ints) -> tuple[Floats, Floats]:
 def policy_intervals(
     posterior: Posterior,
     policy: Floats,
-    planner: Planner | None,
+    tuned: bool,
     level: float,
     draws: int | None,
     mixing: tuple[float, Floats | None],
@@ -198,7 +197,7 @@ def policy_intervals(
             bar.update()
     ranked, outside = np.sort(drawn, axis=0), int((draws + 1) * (1 - level) / 2 + 1e-9) - 1
     low, high = _with_mirror_image(ranked[outside], ranked[-1 - outside], centre)
-    optimism = 0.0 if planner is None else optimism_bias(posterior, planner)
+    optimism = _optimism(posterior) if tuned else 0.0
     thin = np.where(posterior.tally.tries < FEW_TRIES, estimated.occupancy, 0)
     state, action = divmod(int(thin.argmax()), mdp.n_actions)
     conceivable = np.r_[mdp.r[mdp.mask], ranked[:, 0]]
@@ -245,20 +244,19 @@ def _with_mirror_image(low: Floats, high: Floats, estimated: Floats) -> tuple[Fl
     return np.minimum(low, np.where(np.isfinite(high), mirrored[0], low)), np.maximum(high, mirrored[1])
 
 
-def optimism_bias(posterior: Posterior, planner: Planner) -> float:
-    """How much gain a planner finds in noise, by the bootstrap: the estimate plays the truth, and a draw the data.
+def _optimism(posterior: Posterior) -> float:
+    """How much gain planning finds in noise, by the bootstrap: the estimate plays the truth, and a draw the data.
 
     With π planned on a draw and π̂ on the estimate, it is the mean of [g_draw(π) − ĝ(π)] − [g_draw(π̂) − ĝ(π̂)]. The
     second term has mean about 0 and cancels most of the noise. Where actions truly tie, the estimate's own noise
     hides the tie and the mean is too small by √2, so it is scaled by that.
     """
     mdp, excess = posterior.mdp, []
-    usual = planner(mdp)
+    usual = solve_optimal(mdp).policy
     best = Evaluation(mdp, usual).gain
     for _ in range(REPLANS):
         drawn = posterior.draw()
-        tuned = planner(drawn)
-        excess.append(
-            Evaluation(drawn, tuned).gain - Evaluation(drawn, usual).gain + best - Evaluation(mdp, tuned).gain
-        )
+        tuned = solve_optimal(drawn).policy
+        seeming = Evaluation(drawn, tuned).gain - Evaluation(drawn, usual).gain
+        excess.append(seeming + best - Evaluation(mdp, tuned).gain)
     return math.sqrt(2) * max(float(np.mean(excess)), 0.0)

@@ -6,7 +6,7 @@ from typing import TypeAlias
 
 import numpy as np
 
-from stablemix.arrays import MAX_STATES, Bools, Floats, Ints, Labels, as_floats, check_size, is_pandas
+from stablemix.arrays import MAX_STATES, Bools, Floats, Ints, Labels, as_floats, check_size, is_pandas, refuse
 from stablemix.errors import ModelError
 from stablemix.estimation.estimate import Estimate
 from stablemix.estimation.steps import observed_steps
@@ -113,7 +113,7 @@ def _from_sequences(columns: dict[str, Entries], n_states: int | None, n_actions
     if len(set(lengths.values())) > 1 or not lengths["states"]:
         raise ModelError(f"The sequences must have one length, of 1 or more, but their lengths are {lengths}.")
     reward = _numbers(columns["rewards"], "rewards")
-    _refuse_entries(reward, ~np.isfinite(reward), "rewards", "finite")
+    refuse(~np.isfinite(reward), lambda step: f"rewards[{step}] is {reward[step]:g}, but it must be finite.")
     terminated, truncated = (_flags(columns.get(name), name, len(reward)) for name in ("terminated", "truncated"))
     visited: dict[str, Entries] = {name: columns[name] for name in ("states", "next_states") if name in columns}
     states, (state, *later) = _coded(visited, n_states, "n_states")
@@ -133,13 +133,8 @@ def _numbers(column: Entries, name: str) -> Floats:
 
 def _flags(column: Entries | None, name: str, length: int) -> Bools:
     values = np.zeros(length) if column is None else _numbers(column, name)
-    _refuse_entries(values, (values != 0) & (values != 1), name, "true or false")
+    refuse(~np.isin(values, (0, 1)), lambda step: f"{name}[{step}] is {values[step]:g}, but it must be true or false.")
     return values == 1
-
-
-def _refuse_entries(values: Floats, bad: Bools, name: str, rule: str) -> None:
-    if bad.any():
-        raise ModelError(f"{name}[{bad.argmax()}] is {values[bad.argmax()]:g}, but it must be {rule}.")
 
 
 def _distinct(column: Entries, name: str) -> tuple[Labels, Ints]:

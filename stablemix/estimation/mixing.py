@@ -6,6 +6,7 @@ so it is relied on only where it reproduces the exact figures of the estimate's 
 """
 
 import math
+from bisect import bisect_left
 from typing import NamedTuple
 
 import numpy as np
@@ -44,16 +45,13 @@ class SlowModes(NamedTuple):
         return steps
 
     def _time_from(self, row: np.ndarray, epsilon: float) -> int:
-        unmixed, mixed = 0, 1
-        while self.distances(row, mixed)[0] > epsilon:
-            unmixed, mixed = mixed, 2 * mixed
-        while mixed - unmixed > 1:
-            middle = (unmixed + mixed) // 2
-            if self.distances(row, middle)[0] > epsilon:
-                unmixed = middle
-            else:
-                mixed = middle
-        return mixed
+        def has_mixed(t: int) -> bool:
+            return not self.distances(row, t)[0] > epsilon
+
+        enough = 1
+        while not has_mixed(enough):
+            enough *= 2
+        return bisect_left(range(enough), True, lo=enough // 2 + 1, key=has_mixed)
 
 
 def _nearest_to_one(matrix: Sparse) -> tuple[np.ndarray, np.ndarray] | None:

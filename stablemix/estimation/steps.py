@@ -5,7 +5,7 @@ from collections.abc import Hashable
 
 import numpy as np
 
-from stablemix.arrays import Bools, Floats, Ints, Labels
+from stablemix.arrays import Bools, Floats, Ints, Labels, refuse
 from stablemix.errors import ModelError
 from stablemix.files.logs import Log
 
@@ -96,12 +96,9 @@ def _has_dates(log: Log) -> bool:
 
 
 def _refuse_missing(log: Log, kept: Bools) -> None:
-    for name, missing in (("action", log.action < 0), ("reward or cost", np.isnan(log.reward))):
-        if (missing & kept).any():
-            raise ModelError(
-                f"{log.place(int((missing & kept).argmax()))}: the {name} is missing, which it may be only where "
-                "the unit's next period is not recorded."
-            )
+    only_where = "is missing, which it may be only where the unit's next period is not recorded."
+    refuse(kept & (log.action < 0), lambda row: f"{log.place(row)}: the action {only_where}")
+    refuse(kept & np.isnan(log.reward), lambda row: f"{log.place(row)}: the reward or cost {only_where}")
 
 
 def _terminations(log: Log) -> tuple[Bools, bool]:
