@@ -12,17 +12,7 @@ import numpy as np
 
 from stablemix.arrays import Floats
 from stablemix.baselines.jobs import Job, Outcome, measure
-from stablemix.baselines.summary import (
-    ANSWER,
-    HEADER,
-    UNBOUNDED,
-    Row,
-    by_policy,
-    cells,
-    format_loss,
-    name_of,
-    summarise,
-)
+from stablemix.baselines.summary import HEADER, UNBOUNDED, Row, by_policy, cells, format_loss, name_of, summarise
 from stablemix.files import FilePath, atomic_path, write_rows
 from stablemix.formatting import format_steps, format_table, html_table
 from stablemix.parameters import choice
@@ -154,7 +144,7 @@ class Comparison:
     def __str__(self) -> str:
         notes = [textwrap.fill(note, 120) for note in self.notes]
         failures = [f"Failed: {failure}" for failure in self.failures]
-        rows, split = self._cells(), 1 + len(ANSWER)  # one table would be too wide for a terminal
+        rows, split = self._cells(), HEADER.index("SLEM")  # one table would be too wide for a terminal
         answer = format_table(HEADER[:split], [row[:split] for row in rows])
         details = format_table((HEADER[0], *HEADER[split:]), [[row[0], *row[split:]] for row in rows])
         return "\n".join([self.verdict, "", answer, "", details, "", *notes, *failures])
@@ -267,16 +257,10 @@ def _rows(job: Job, outcome: Outcome, optimal_gain: float) -> Iterator[Row]:
         return
     cost = {"seconds": outcome.built.seconds, "steps": outcome.built.steps}
     for name, scores in outcome.scores.items():
-        never = {column: math.inf for column in UNBOUNDED if scores[column] is None}
+        scored = {column: scores[column] for column in scores if column in row}
+        scored |= {column: math.inf for column in UNBOUNDED if scores[column] is None}
         loss = {"gain_loss": max(optimal_gain - scores["gain"], 0.0), "budget": outcome.built.budgets.get(name)}
-        yield (
-            row
-            | {"policy": name}
-            | {column: scores[column] for column in scores if column in row}
-            | never
-            | loss
-            | cost
-        )
+        yield row | {"policy": name} | scored | loss | cost
 
 
 def _failure(row: Row) -> str:

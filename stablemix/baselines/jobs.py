@@ -102,7 +102,8 @@ def _insisting_on_ctrl_c() -> Iterator[None]:
 def _result_and_steps(job: Job) -> tuple[object, int]:
     name, options = job.method.name, job.method.options
     if name in PLANNERS:
-        return PLANNERS[name].build(job.mdp, **options), 0
+        planner, _ = PLANNERS[name]
+        return planner(job.mdp, **options), 0
     if name in LEARNERS:
         model = train(name, job.mdp, job.timesteps, job.seed or 0, **options)
         return model, model.num_timesteps

@@ -4,14 +4,14 @@ import copy
 import json
 from importlib.metadata import version
 from pathlib import Path
-from typing import Any
+from typing import Any, NoReturn
 
 import numpy as np
 
 from stablemix.arrays import Bools, Floats, Ints
 from stablemix.envs import TabularVectorEnv
 from stablemix.mdp import MDP
-from stablemix.rollouts.sb3 import SB3Model, isolated_torch, no_log_folders, policy_table
+from stablemix.rollouts.sb3 import SB3Model, isolated_torch, no_log_folders
 
 LEARNERS = ("ppo", "a2c", "dqn")
 SETTINGS_FILE = Path(__file__).with_name("sb3_settings.json")
@@ -23,7 +23,7 @@ def tuned_settings(learner: str) -> dict[str, Any]:
     return json.loads(SETTINGS_FILE.read_text())[learner]
 
 
-def training_software() -> tuple[Any, ...]:
+def training_software() -> tuple[int, str, str]:
     return TRAINING_VERSION, version("stable-baselines3"), version("torch")
 
 
@@ -40,10 +40,6 @@ def train(
         algorithm = getattr(sb3, learner.upper())
         own = {"device": "cpu"} | copy.deepcopy(settings)  # A2C writes into its policy_kwargs
         return algorithm("MlpPolicy", env, seed=seed, **own).learn(timesteps)
-
-
-def both_policies(model: SB3Model, env: object) -> dict[str, Floats]:
-    return {"sampled": policy_table(model, env), "greedy": policy_table(model, env, deterministic=True)}
 
 
 class _Batch:
@@ -76,16 +72,16 @@ class _Batch:
         infos = [{"terminal_observation": state, "TimeLimit.truncated": True} for state in states]
         return self.reset(), standard, truncated, infos
 
-    def get_attr(self, attr_name: str, indices: Any = None) -> list[Any]:
+    def get_attr(self, attr_name: str, indices: object = None) -> list[object]:
         return [getattr(self._copies, attr_name)] * self._copies.num_envs
 
-    def env_is_wrapped(self, wrapper_class: type, indices: Any = None) -> list[bool]:
+    def env_is_wrapped(self, wrapper_class: type, indices: object = None) -> list[bool]:
         return [False] * self._copies.num_envs
 
     def close(self) -> None:
         self._copies.close()
 
-    def _refuse(self, *args: Any, **kwargs: Any) -> Any:
+    def _refuse(self, *args: object, **kwargs: object) -> NoReturn:
         raise NotImplementedError("The copies are rows of one array, not objects of their own.")
 
     set_attr = env_method = _refuse

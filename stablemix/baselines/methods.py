@@ -4,42 +4,36 @@ import inspect
 import math
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple
+from functools import partial
+from typing import Any
 
 from stablemix.agents import FastMixingAgent, StableLPAgent
 from stablemix.arrays import Floats
-from stablemix.baselines.learners import LEARNERS, both_policies, tuned_settings
+from stablemix.baselines.learners import LEARNERS, tuned_settings
 from stablemix.errors import ModelError
 from stablemix.mdp import MDP
 from stablemix.parameters import choice
 from stablemix.planning import Frontier, Plan, epsilon_greedy_plan, frontier, optimal_plan, softmax_plan
 from stablemix.planning.rules import uniform
-from stablemix.rollouts.sb3 import SB3Model, require_sb3
-
-
-class Planner(NamedTuple):
-    """`shared` names the options of `compare` that it gets if it has them, and `fixed` are options that define it."""
-
-    build: Callable[..., object]
-    shared: tuple[str, ...] = ()
-    fixed: tuple[tuple[str, str | bool], ...] = ()
+from stablemix.rollouts.sb3 import SB3Model, policy_table, require_sb3
 
 
 def _uniform(mdp: MDP) -> Floats:
     return uniform(mdp.mask)
 
 
-BUDGET, SEARCH = ("max_gain_loss", "criterion"), ("max_recovery_cost", "effort")
-PLANNERS = {
-    "optimal": Planner(optimal_plan),
-    "surrogate": Planner(StableLPAgent, ("delta",), (("refine", False),)),
-    "surrogate-lifted": Planner(StableLPAgent, ("delta",), (("refine", False), ("form", "lifted"))),
-    "stable-lp": Planner(StableLPAgent, ("delta", *SEARCH)),
-    "fast-mixing": Planner(FastMixingAgent, BUDGET + SEARCH),
-    "softmax": Planner(softmax_plan, BUDGET + SEARCH),
-    "epsilon-greedy": Planner(epsilon_greedy_plan, BUDGET + SEARCH),
-    "uniform": Planner(_uniform),
-    "frontier": Planner(frontier, ("criterion", *SEARCH)),
+RULE_OPTIONS = ("max_gain_loss", "criterion", "max_recovery_cost")
+# Each planner, with the options of `compare` that it gets.
+PLANNERS: dict[str, tuple[Callable[..., object], tuple[str, ...]]] = {
+    "optimal": (optimal_plan, ()),
+    "surrogate": (partial(StableLPAgent, refine=False), ("delta",)),
+    "surrogate-lifted": (partial(StableLPAgent, refine=False, form="lifted"), ("delta",)),
+    "stable-lp": (StableLPAgent, ("delta", "max_recovery_cost", "effort")),
+    "fast-mixing": (FastMixingAgent, (*RULE_OPTIONS, "effort")),
+    "softmax": (softmax_plan, RULE_OPTIONS),
+    "epsilon-greedy": (epsilon_greedy_plan, RULE_OPTIONS),
+    "uniform": (_uniform, ()),
+    "frontier": (frontier, ("criterion", "max_recovery_cost", "effort")),
 }
 SWEEP = "ppo-entropy"
 ENTROPY_BONUSES = (0.0, 0.1, 0.3, 1.0)  # around the tuned one, which "ppo" has
@@ -120,7 +114,7 @@ def plans_of(result: object) -> dict[str, Plan]:
 def _policies_of(result: Any, mdp: MDP, env: object) -> dict[str, Floats]:
     """Checked tables by name. A method's only policy has the empty name. `env` has the masks and wrappers."""
     if isinstance(result, SB3Model):
-        return both_policies(result, env)
+        return {"sampled": policy_table(result, env), "greedy": policy_table(result, env, deterministic=True)}
     if isinstance(result, Frontier):
         return {name: mdp.as_policy(plan.policy) for name, plan in plans_of(result).items()}
     return {"": mdp.as_policy(getattr(result, "policy", result))}
@@ -172,13 +166,10 @@ def _completed(method: Method, mdp: MDP, env: object, shared: Mapping[str, Any])
         require_sb3()
         return Method(name, **tuned_settings(name) | method.options)
     if name == "learning":
-        return Method(name, **{option: shared[option] for option in BUDGET + SEARCH} | method.options)
-    planner = PLANNERS[name]
-    taken = inspect.signature(planner.build).parameters
-    options = (
-        {option: shared[option] for option in planner.shared if option in taken} | dict(planner.fixed) | method.options
-    )
-    _check_call(planner.build, ("model",), options)
+        return Method(name, **{option: shared[option] for option in (*RULE_OPTIONS, "effort")} | method.options)
+    build, taken = PLANNERS[name]
+    options = {option: shared[option] for option in taken} | method.options
+    _check_call(build, ("model",), options)
     return Method(name, **options)
 
 

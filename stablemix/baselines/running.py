@@ -4,7 +4,7 @@ import warnings
 from contextlib import closing
 from dataclasses import replace
 from functools import partial
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from stablemix.baselines.comparison import Comparison
 from stablemix.baselines.engines import finish
@@ -88,12 +88,9 @@ def compare(
     rollouts, workers = whole("rollouts", rollouts, 2, MOST_ROLLOUTS), _checked_workers(workers, client)
     mdp = model_to_plan(env, end_reward)
     mdp.require_steps("compare", "frontier(mdp) sets the plans beside the optimum and the simple rules.")
-    given: dict[str, object] = {
-        "delta": delta,
-        "max_gain_loss": max_gain_loss,
-        "criterion": choice("criterion", criterion, CRITERIA),
-    }
-    given |= {"max_recovery_cost": max_recovery_cost, "effort": effort}
+    given = {"delta": delta, "max_gain_loss": max_gain_loss, "criterion": choice("criterion", criterion, CRITERIA)}
+    search: dict[str, Any] = {"max_recovery_cost": max_recovery_cost, "effort": effort}
+    given |= search
     shared = {name: None if value is None else OPTIONS[name].check(mdp, name, value) for name, value in given.items()}
     resolved = resolve(default_methods() if methods is None else methods, mdp, env, shared)
     optimum = optimal_plan(mdp)
@@ -104,16 +101,7 @@ def compare(
     ]
     outcomes = _outcomes(jobs, Store(cache, mdp), workers, client)
     settings = {"timesteps": timesteps, "seeds": seeds, "rollouts": rollouts, "end_reward": end_reward} | shared
-    trace = partial(
-        compare,
-        mdp,
-        ["frontier"],
-        max_recovery_cost=max_recovery_cost,
-        effort=effort,
-        rollouts=rollouts,
-        workers=1,
-        cache=cache,
-    )
+    trace = partial(compare, mdp, ["frontier"], rollouts=rollouts, workers=1, cache=cache, **search)
     result = Comparison(getattr(getattr(env, "spec", None), "id", None), settings, outcomes, optimum.gain, trace)
     if result.failures:
         warnings.warn(

@@ -52,10 +52,8 @@ def summarise(runs: Sequence[Row]) -> Row:
         summary[column], summary[f"{column}_margin"] = mean_interval(known)
     for column in UNBOUNDED:
         times = [run[column] for run in runs]
-        summary[column], summary[f"{column}_is_exact"] = (
-            statistics.median(times),
-            all(run[f"{column}_is_exact"] for run in runs),
-        )
+        summary[column] = statistics.median(times)
+        summary[f"{column}_is_exact"] = all(run[f"{column}_is_exact"] for run in runs)
         summary[f"{column}_least"], summary[f"{column}_most"] = min(times), max(times)
     return summary | {
         "slem_error": max(run["slem_error"] for run in runs),
