@@ -6,6 +6,7 @@ import textwrap
 from collections.abc import Sequence
 
 COUNTABLE = ("step", "millisecond", "second", "minute", "hour", "shift", "day", "week", "month", "quarter", "year")
+WIDTH = 110  # columns of a wide terminal
 
 
 def format_slem(value: float, error: float = 0.0) -> str:
@@ -61,7 +62,7 @@ def format_duration(time: float, unit: str | None) -> str:
 
 def wrapped(sentence: str) -> str:
     """A line of a printout, broken to fit a wide terminal, with the rest indented."""
-    return textwrap.fill(sentence, 110, subsequent_indent="  ")
+    return textwrap.fill(sentence, WIDTH, subsequent_indent="  ")
 
 
 def format_table(header: Sequence[str], rows: Sequence[Sequence[str]]) -> str:
