@@ -147,6 +147,7 @@ def test_every_form_gives_the_same_model():
         (lambda: MDP.from_rates(events, unit="day"), "actions="),
         (lambda: desk().replace(period=2), "no period"),
         (lambda: only_policy(ring(2)).mdp.replace(P=ring(2, 1.0)), "stay put"),
+        (lambda: MDP.from_rates(queue(3), unit="day", layout="ASS"), "layout must be"),
         (lambda: sm.recover(desk(), 11), "continuous time"),
         (lambda: sm.measure_mixing(desk(), [0] * 12), "continuous time"),
         (lambda: sm.TabularEnv(desk()), "continuous time"),
