@@ -8,7 +8,6 @@ import warnings
 from collections.abc import Iterator, Mapping
 from functools import cache
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import scipy
@@ -18,6 +17,7 @@ from stablemix.baselines.learners import LEARNERS, training_software
 from stablemix.baselines.methods import Built
 from stablemix.errors import ModelError
 from stablemix.files import FilePath, pack_mdp, read_archive, write_archive
+from stablemix.files.archive import Arrays, Metadata
 from stablemix.mdp import MDP
 
 STORE_VERSION = 1
@@ -104,7 +104,7 @@ def _made(folder: Path) -> Path:
     return folder
 
 
-def _read(path: Path | None, kind: str) -> tuple[dict[str, Any], dict[str, Any]] | None:
+def _read(path: Path | None, kind: str) -> tuple[Arrays, Metadata] | None:
     try:
         return None if path is None else read_archive(path, kind)
     except ModelError:

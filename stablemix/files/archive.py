@@ -13,7 +13,7 @@ from stablemix.arrays import Sparse
 from stablemix.errors import ModelError
 from stablemix.files.cells import portable_labels
 from stablemix.files.disk import FilePath, atomic_path, check_bytes, naming, opened
-from stablemix.mdp.model import MDP, SETTINGS, Labels
+from stablemix.mdp import MDP, SETTINGS, Labels
 
 Arrays: TypeAlias = dict[str, np.ndarray]
 Metadata: TypeAlias = dict[str, Any]

@@ -25,8 +25,8 @@ from stablemix.files.cells import json_cell, parse_json_label, portable_labels, 
 from stablemix.files.disk import FilePath
 from stablemix.files.export import write_rows
 from stablemix.files.sheet import Column, Sheet, Table, read_sheet
+from stablemix.mdp import MDP, SETTINGS, Labels
 from stablemix.mdp.labels import listing, name_pair
-from stablemix.mdp.model import MDP, SETTINGS, Labels
 from stablemix.mdp.outcomes import summed_outcomes
 
 STATE = Column("state", ("idstatefrom", "state_from", "from_state", "from", "current_state", "source", "s"))

@@ -1,7 +1,7 @@
 """Bring transitions and rewards from the layouts that people use into rows of state-action pairs."""
 
-from collections.abc import Iterable, Mapping
-from typing import Any
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any, TypeGuard
 
 import numpy as np
 import scipy.sparse as sp
@@ -118,31 +118,31 @@ def _refuse_mappings(values: object, name: str) -> None:
         )
 
 
-def _is_list(values: object) -> bool:
+def _is_list(values: object) -> TypeGuard[Sequence]:
     is_object_vector = isinstance(values, np.ndarray) and values.dtype == object and values.ndim == 1
     return isinstance(values, list | tuple) or is_object_vector
 
 
-def _as_array(values: Any, name: str) -> Floats | Sparse:
+def _as_array(values: Numbers, name: str) -> Floats | Sparse:
     """Floats, unless it is sparse already."""
     return values if sp.issparse(values) else as_floats(list(values) if _is_list(values) else values, name)
 
 
-def _holds_sparse(values: Any) -> bool:
+def _holds_sparse(values: object) -> TypeGuard[Sequence]:
     return _is_list(values) and any(map(sp.issparse, values))
 
 
-def _refuse_square_matrices(values: Any, name: str) -> None:
+def _refuse_square_matrices(values: object, name: str) -> None:
     """With S = A both layouts fit, and separate matrices more often belong to the actions than to the states."""
-    n = len(values) if _is_list(values) else 0
-    if n > 1 and all(getattr(block, "shape", None) == (n, n) for block in values):
+    blocks = values if _is_list(values) else ()
+    if (n := len(blocks)) > 1 and all(getattr(block, "shape", None) == (n, n) for block in blocks):
         raise ModelError(
             f"{name} lists {n} matrices of shape {(n, n)}, which fits both layouts. {SUGGEST_ASS} "
             'If it holds one (A, S) matrix per state, pass layout="sas".'
         )
 
 
-def _stacked(matrices: Any, layout: str | None, name: str) -> Sparse:
+def _stacked(matrices: Sequence[Numbers], layout: str | None, name: str) -> Sparse:
     blocks: list[Sparse] = [_as_array(block, name) for block in matrices]
     shapes = sorted({block.shape for block in blocks})
     if len(shapes) > 1 or len(shapes[0]) != 2:
@@ -203,7 +203,7 @@ def pair_rewards(r: Any, P: Sparse, states: Labels, actions: Labels, layout: str
     return mean_over_transitions(_pair_rows(r, layout, "r", described), P)
 
 
-def _is_by_action(r: Any, values: Floats) -> bool:
+def _is_by_action(r: object, values: Floats) -> bool:
     """Whether rewards of shape (A, S) are a vector for each action, as pymdptoolbox keeps them in a tuple.
 
     With S = A the shape cannot tell, so the container must: a table is a 2-D array or a list of lists.

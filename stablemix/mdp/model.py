@@ -36,7 +36,7 @@ from stablemix.mdp.layouts import from_listed_pairs, pair_rewards, transitions
 from stablemix.mdp.outcomes import Actions, Outcomes, explore, with_restarts
 from stablemix.parameters import whole
 
-SETTINGS = ("reachable_only", "caveat", "period", "unit", "rate")
+SETTINGS = ("reachable_only", "caveat", "period", "unit", "rate")  # the arguments that are single values
 _FIELDS = ("P", "r", "mask", "initial", "states", "actions", *SETTINGS)
 
 
