@@ -10,7 +10,7 @@ from builders import random_mdp, sparse_mdp
 from recovery_reference import Reference
 
 from stablemix import MDP, Limit, ModelError, PlanningError, after_forcing, deadline, evaluate, optimal_plan, recover
-from stablemix.planning.recovery import hand_over, solver
+from stablemix.planning.recovery import problem, solver
 
 LOAD = np.array([0.0, 1.0])
 
@@ -114,7 +114,7 @@ def test_a_peak_a_thousand_steps_after_the_hand_over_is_prevented():
 
 
 def test_limits_still_hold_when_the_proof_runs_out_of_room(blackout, monkeypatch):
-    monkeypatch.setattr(hand_over, "MOST_STEPS_AHEAD", 2)
+    monkeypatch.setattr(problem, "MOST_STEPS_AHEAD", 2)
     schedule, reference = recover(*blackout, steps=20, epsilon=1, limits=load(0.45)), fridge_reference(blackout, 0.45)
     assert reference.admits(schedule.policies, 1)
     assert schedule.lower_bound <= reference.least_cost(20, 1) < schedule.cost

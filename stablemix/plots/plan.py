@@ -1,4 +1,4 @@
-"""Plot a plan beside the optimum: the spectrum, the response to a shock, and the frontier."""
+"""Plot a plan beside the optimum: the spectrum, the response to a shock, and the frontier. And a schedule likewise."""
 
 from __future__ import annotations
 
@@ -38,6 +38,7 @@ STYLES: dict[str, dict[str, Any]] = {
     "softmax": {"label": "tuned softmax", "color": "tab:orange", "marker": "s", "markersize": 4, "linestyle": "--"},
     "epsilon-greedy": {"label": "tuned ε-greedy", "color": "tab:green", "marker": "^", "linestyle": ":"},
 }
+RESTARTS = {"usual": ("tab:red", 1.2), "staggered": ("tab:orange", 1.2), "schedule": ("tab:blue", 2.2)}  # colour, width
 
 
 def plot_spectrum(spectra: Mapping[str, tuple[NDArray[np.inexact], float]], title: str, ax: Axes | None) -> Axes:
@@ -93,4 +94,24 @@ def plot_frontier(
         xlabel=plain_text(label), ylabel=plain_text(f"gain (reward per {unit or 'step'})"), title="Gain against mixing"
     )
     ax.legend(fontsize="small")
+    return ax
+
+
+def plot_recovery(
+    curves: Mapping[str, tuple[str, float, Floats]], steps: int, bounds: Sequence[float], label: str, ax: Axes | None
+) -> Axes:
+    """The name, cost and means of each of the `RESTARTS`, a line at each finite bound, and `steps` shaded."""
+    ax = get_axes(ax)
+    for kind, (name, cost, means) in curves.items():
+        colour, width = RESTARTS[kind]
+        legend = name if kind == "usual" else f"{name}: extra cost {cost:.3g}"
+        ax.plot(means, color=colour, linewidth=width, label=legend)
+    for bound in filter(math.isfinite, bounds):
+        ax.axhline(bound, color="black", linestyle="--", linewidth=0.9, label=f"limit: {bound:g}")
+    ax.axvspan(0, steps, color="tab:blue", alpha=0.07, linewidth=0, label=f"until the hand-over at {steps}")
+    ax.set(xlabel="steps since the shock", ylabel=plain_text(label), xlim=(0, len(means) - 1))
+    ax.set_title("The fleet's recovery")
+    low, high = ax.get_ylim()
+    ax.set_ylim(low, high + 0.25 * (high - low))  # room for the legend
+    ax.legend(fontsize="small", loc="upper right", ncols=2)
     return ax

@@ -1,6 +1,7 @@
 """The course of a fleet under any policies for its first steps, and the staggered restart to compare with."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 from functools import cached_property
 from itertools import chain, islice
 
@@ -8,8 +9,8 @@ import numpy as np
 
 from stablemix.arrays import Floats
 from stablemix.chains import AtLeast
-from stablemix.chains.mixing import distances, evolve
-from stablemix.planning.recovery.hand_over import by_state, highest_ever, target_law
+from stablemix.chains.decay import distances
+from stablemix.chains.mixing import evolve
 from stablemix.planning.recovery.problem import Problem, Side
 
 
@@ -29,13 +30,12 @@ class Course:
 
     def distances(self, steps: int) -> Floats:
         """The total variation from the target at t = 0, ..., steps."""
-        then, start = self.problem.then, self.problem.start
-        laws = enumerate(islice(self.laws(), steps + 1))
-        return np.array([distances(law[:, None], target_law(then, start, t))[0] for t, law in laws])
+        laws = islice(self.laws(), steps + 1)
+        return np.array([distances(law - self.problem.target(t)) for t, law in enumerate(laws)])
 
     def means(self, table: Floats, steps: int) -> Floats:
         """The fleet's mean of an (S, A) table at t = 0, ..., steps."""
-        usual = by_state(self.problem.then, table)
+        usual = self.problem.by_state(table)
         later = [law @ usual for law in islice(self.laws(), self.steps, max(steps + 1, self.steps))]
         return np.concatenate([self._scheduled_means(table), later])[: steps + 1]
 
@@ -45,10 +45,10 @@ class Course:
     def peak(self, table: Floats) -> float:
         """The highest mean of a table at any step, however late."""
         scheduled = self._scheduled_means(table).max(initial=-np.inf)
-        return highest_ever(self.problem.then, self._last, table, float(scheduled))
+        return replace(self.problem, start=self._last).highest_ever(table, float(scheduled))
 
     def keeps(self, side: Side) -> bool:
-        return self.problem.within(side, self.peak(side.table))
+        return side.allows(self.peak(side.table))
 
     @cached_property
     def cost(self) -> float:
@@ -63,11 +63,6 @@ class Course:
             return self.steps
         later = self.problem.then.chain.mixing_time(self.problem.epsilon, self._last)
         return AtLeast(self.steps + later) if isinstance(later, AtLeast) else self.steps + later
-
-
-def usual_course(problem: Problem) -> Course:
-    """The hand-over policy from the first step on."""
-    return Course(problem, np.empty((0, *problem.then.policy.shape)))
 
 
 def staggered_course(problem: Problem, side: Side, width: int) -> Course:
@@ -94,7 +89,7 @@ def best_staggered_course(problem: Problem, side: Side, widest: int) -> Course:
     while narrow < widest:
         wide = min(2 * narrow, widest)
         peaks[wide] = staggered_course(problem, side, wide).peak(side.table)
-        if problem.within(side, peaks[wide]):
+        if side.allows(peaks[wide]):
             break
         narrow = wide
     else:

@@ -1,21 +1,26 @@
-"""`recover`: from a request to a schedule, or to the reason why there is none."""
+"""`recover`: from a request to a schedule, or to the reason why there is none. And a shock in the user's words."""
 
 import math
-from collections.abc import Iterable
+from collections.abc import Hashable, Iterable
+from itertools import islice
 
+import numpy as np
+
+from stablemix.arrays import Floats
 from stablemix.deadline import Deadline
 from stablemix.errors import ModelError, PlanningError
-from stablemix.evaluation import Law, Model
-from stablemix.mdp import as_mdp
+from stablemix.evaluation import Evaluation, Law, Model, evaluate
+from stablemix.mdp import MDP, as_mdp
 from stablemix.parameters import number, whole
 from stablemix.planning.limit import Limit, checked_limits
-from stablemix.planning.recovery.length import allowance_per_step, ever_shorter, forced_by_limits
-from stablemix.planning.recovery.problem import Problem, usual_policy
-from stablemix.planning.recovery.program import Program, most_steps
-from stablemix.planning.recovery.refusals import ways_on
+from stablemix.planning.plan import optimal_plan
+from stablemix.planning.recovery.problem import Problem
+from stablemix.planning.recovery.program import Program, tidied
 from stablemix.planning.recovery.schedule import Schedule
+from stablemix.planning.recovery.search import allowance_per_step, ever_shorter, forced_by_limits, ways_on
 from stablemix.planning.recovery.solver import Solver
-from stablemix.planning.recovery.tidy import tidied
+
+LONGEST_SHOCK = 1_000_000  # steps, which are taken one by one
 
 
 def recover(
@@ -68,9 +73,12 @@ def recover(
     mdp.require_steps("recover", "For a policy that recovers fast from this shock, pass it as FastMixingAgent's start.")
     limits, most_cost = checked_limits(mdp, limits), _checked_cost(max_recovery_cost)
     law = mdp.law(start)
-    usual = usual_policy(mdp, then)
+    usual = _usual_policy(mdp, then)
     problem = Problem.of(usual, law, epsilon, limits)
-    search = _Search(problem, _checked_steps(steps, problem), most_cost, deadline)
+    steps = None if steps is None else whole("steps", steps, 0)
+    if steps is not None and steps > problem.most_steps:
+        raise ModelError(f"A schedule on this model can have at most {problem.most_steps:,} steps, not {steps:,}.")
+    search = _Search(problem, steps, most_cost, deadline)
     with deadline.working("Scheduling"):
         search.run()
     solver, schedule = search.solver, None
@@ -88,17 +96,14 @@ def recover(
     raise PlanningError(" ".join(search.findings), schedule)
 
 
+def _usual_policy(mdp: MDP, given: object) -> Evaluation:
+    """The given plan, agent or table on this model, or else the gain-optimal policy."""
+    return optimal_plan(mdp) if given is None else evaluate(mdp, given)
+
+
 def _checked_cost(cost: float | None) -> float | None:
     unbounded = cost is None or (isinstance(cost, float) and cost == math.inf)
     return cost if unbounded else number("max_recovery_cost", cost)
-
-
-def _checked_steps(steps: int | None, problem: Problem) -> int | None:
-    if steps is None:
-        return None
-    if whole("steps", steps, 0) > most_steps(problem):
-        raise ModelError(f"A schedule on this model can have at most {most_steps(problem):,} steps, not {steps:,}.")
-    return int(steps)
 
 
 class _Search:
@@ -151,14 +156,14 @@ class _Search:
     def _affordable(self, fewest: int) -> Iterable[Solver]:
         """Ever shorter schedules that do not cost too much."""
         problem, most_cost = self.problem, self.most_cost
-        forced = forced_by_limits(problem, self.deadline)
-        if forced.bound == math.inf:
+        forced, bound = forced_by_limits(problem, self.deadline)
+        if bound == math.inf:
             return ()
         if most_cost is None:
-            fixed, per_step = forced.cost, allowance_per_step(problem)
-        elif forced.bound > most_cost and problem.then_is_unbeaten:
+            fixed, per_step = forced, allowance_per_step(problem)
+        elif bound > most_cost and problem.then_is_unbeaten:
             self.findings.append(
-                f"However many steps are taken, the limits force a cost of at least {forced.bound:.6g}, "
+                f"However many steps are taken, the limits force a cost of at least {bound:.6g}, "
                 f"which is more than max_recovery_cost = {most_cost:g}."
             )
             return ()
@@ -170,3 +175,58 @@ class _Search:
         self.findings.append(verdict)
         for sentence in ways_on(self.problem, self.steps, self.deadline):
             self.findings.append(sentence)
+
+
+def after_forcing(
+    model: Model, action: Hashable, steps: float, *, start: Law = None, policy: object = None, hour: int | None = None
+) -> Floats:
+    """The fleet's law after every unit is made to take one action for some steps, such as "off" in a blackout.
+
+    Args:
+        model: An `MDP` or a Gymnasium environment.
+        action: The action's label. In a state where it is not available, a unit follows `policy`.
+        steps: How long the shock lasts, in the model's unit of time if it has one.
+        start: The fleet before the shock, as a state's label or a law. By default, the steady state of `policy`.
+        policy: The fleet's usual policy: a plan, an agent or a table. By default it is the gain-optimal one.
+        hour: On a model with a `period`, in place of `start`: the shock hits the settled fleet at this `mdp.phase`.
+
+    Returns:
+        The share of the fleet in each state, to pass as any `start`.
+
+    Raises:
+        ModelError: The model has no such action, or another argument is not valid.
+
+    Examples:
+        >>> from stablemix import MDP
+        >>> P = [[[0.5, 0.5], [1, 0]], [[0, 1], [1, 0]]]
+        >>> fridge = MDP(P, [[0, -1], [-9, -1]], states=["cold", "warm"], actions=["off", "on"])
+        >>> after_forcing(fridge, "off", 2, start="cold")
+        array([0.25, 0.75])
+    """
+    mdp = as_mdp(model)
+    column = mdp.action_index(action)
+    if mdp.rate is None:
+        count, every = whole("steps", steps, 0, LONGEST_SHOCK), 1.0
+    else:
+        every = number("steps", steps, 0, LONGEST_SHOCK * mdp.step_time)
+        count = 1 if every else 0
+    usual = _usual_policy(mdp, policy)
+    law = _before_the_shock(usual, start, hour)
+    forced = np.where(mdp.mask[:, [column]], np.eye(mdp.n_actions)[column], usual.policy)
+    return next(islice(Evaluation(mdp, forced).laws(count, law, every=every or 1), count, None))
+
+
+def _before_the_shock(usual: Evaluation, start: Law, hour: int | None) -> Floats:
+    mdp = usual.mdp
+    if hour is None and start is not None:
+        return mdp.law(start)
+    if hour is None and usual.chain.period > 1:
+        raise ModelError("The model has a clock, so say when the shock begins: pass hour=, or a start.")
+    if hour is None:
+        return usual.stationary.copy()
+    if mdp.period is None or start is not None:
+        raise ModelError("hour is for a model with a period, and takes the place of start.")
+    now = mdp.analysed[mdp.phase == whole("hour", hour, 0, mdp.period - 1)]
+    law = np.zeros(mdp.n_states)
+    law[now] = usual.stationary[now]
+    return law / law.sum()

@@ -17,13 +17,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 from stablemix.arrays import Bools, Floats
-from stablemix.chains.mixing import distances
+from stablemix.chains.decay import distances
 from stablemix.chains.structure import hops_from
-from stablemix.planning.recovery.hand_over import ROUNDING, by_state, forecasts, highest_nearby, target_law
-from stablemix.planning.recovery.problem import Problem
+from stablemix.planning.recovery.problem import ROUNDING, Problem, highest_nearby
 
-MOST_STEPS = 10_000
-MOST_POLICY_ENTRIES = 50_000_000  # steps × states × actions. The solver holds four such arrays: 1.6 GB
+SMALL_SHARES = (1e-3, 1e-4, 1e-5, 1e-6, 1e-8, 1e-11, 0.0)  # of the fleet, tried in turn
+TIE = 1e-9  # of the highest price: the usual action stays unless another is better by about this much
 
 
 class Outcome(NamedTuple):
@@ -65,18 +64,17 @@ class Program:
     @classmethod
     def of(cls, problem: Problem, steps: int) -> "Program":
         """The program for so many steps. The settled fleet must meet the limits."""
-        then, start = problem.then, problem.start
         loads, barred = _loads_and_barred_pairs(problem)
-        later = [forecasts(then, start, steps, load, 1.0, problem.epsilon) for load in loads]
+        later = [problem.forecasts(steps, load) for load in loads]
         return cls(
             problem,
             steps,
             costs=np.where(barred, np.inf, problem.regrets),
             loads=np.reshape(loads, (len(loads), barred.size)),
-            forecasts=np.vstack([np.empty((0, len(start))), *(each.rows for each in later)]),
+            forecasts=np.reshape([row for rows, _ in later for row in rows], (-1, len(barred))),
             barred_ends=_leading_to(problem, barred),
-            target=target_law(then, start, steps),
-            radius=min((each.radius for each in later), default=problem.epsilon),
+            target=problem.target(steps),
+            radius=min((radius for _, radius in later), default=problem.epsilon),
         )
 
     def open_ended(self) -> "Program":
@@ -110,13 +108,11 @@ class Program:
         cost = np.inf if trespasses else float(means[:, 0].sum())
         return Outcome(cost, np.concatenate([means[:, 2:].ravel(), self.forecasts @ laws[-1]]), laws)
 
-    def distance(self, outcome: Outcome) -> float:
-        return float(distances(outcome.laws[-1][:, None], self.target)[0])
-
     def admits(self, outcome: Outcome) -> bool:
         """Whether every condition holds."""
         within_limits = outcome.levels.max(initial=0.0) <= 1 + ROUNDING
-        return bool(outcome.cost < np.inf and within_limits and self.distance(outcome) <= self.radius + ROUNDING)
+        distance = distances(outcome.laws[-1] - self.target)
+        return bool(outcome.cost < np.inf and within_limits and distance <= self.radius + ROUNDING)
 
     def respond(self, prices: Prices, centre: Floats, stiffness: float, policies: Floats) -> float:
         """The backward pass: the least of cost + prices · (levels, μ) + the penalty on leaving `centre`.
@@ -154,27 +150,52 @@ class Program:
         return np.vstack([np.where(barred, 0.0, self.costs.ravel()), barred, self.loads])
 
 
-def most_steps(problem: Problem) -> int:
-    """The longest schedule that is planned for this model."""
-    return min(MOST_STEPS, MOST_POLICY_ENTRIES // problem.then.policy.size)
-
-
 def _loads_and_barred_pairs(problem: Problem) -> tuple[list[Floats], Bools]:
     """A bound at a quantity's least value needs no price: it bars every pair with more. One at its top asks nothing."""
     mask = problem.then.mdp.mask
     loads, barred = [], np.zeros_like(mask)
     for side in problem.sides:
-        least, most = side.table[mask].min(), side.table[mask].max()
-        if side.bound <= least:
-            barred |= mask & (side.table > least)
-        elif side.bound < most:
-            loads.append(np.where(mask, side.table - least, 0.0) / (side.bound - least))
+        if side.bound <= side.least:
+            barred |= mask & (side.table > side.least)
+        elif side.bound < side.most:
+            loads.append(np.where(mask, side.table - side.least, 0.0) / (side.bound - side.least))
     return loads, barred
 
 
 def _leading_to(problem: Problem, pairs: Bools) -> Bools:
     """The states from which the hand-over policy may some day take one of these pairs."""
-    taking = np.flatnonzero(by_state(problem.then, pairs.astype(float)))
+    taking = np.flatnonzero(problem.by_state(pairs.astype(float)))
     if not len(taking):
         return np.zeros(len(pairs), dtype=bool)
     return np.isfinite(hops_from(problem.then.chain.forward, taking))
+
+
+def tidied(program: Program, policies: Floats, prices: Prices) -> Floats:
+    """The policies with the plain rule wherever they move too few units to matter, or none. They cost no more.
+
+    That makes them fit to deploy, as the program does not care what is done in states that hold no units.
+    """
+    plain, outcome = _plain_rule(program, prices), program.follow(policies)
+    moved = outcome.laws[:-1] * np.abs(policies - plain).sum(axis=2) / 2
+    for small in SMALL_SHARES:
+        tidy = np.where(moved[..., None] <= small, plain, policies)
+        after = program.follow(tidy)
+        if program.admits(after) and after.cost <= outcome.cost:
+            return tidy
+    return policies
+
+
+def _plain_rule(program: Program, prices: Prices) -> Floats:
+    """The usual action, except where paying the limits' prices changes which action is best.
+
+    So a stray unit waits its turn under a limit like the others. The prices of the final states are left out: they
+    shape the fleet's law, which a stray unit does not change, and are arbitrary where no unit goes.
+    """
+    usual, free = program.usual_policies(), program.no_prices()
+    if not prices.levels.any():
+        return usual
+    priced, unpriced = np.empty_like(usual), np.empty_like(usual)
+    stiffness = TIE * prices.levels.max()
+    program.respond(free._replace(levels=prices.levels), usual, stiffness, priced)
+    program.respond(free, usual, stiffness, unpriced)
+    return np.where((priced == unpriced).all(axis=2, keepdims=True), usual, priced)

@@ -2,17 +2,15 @@
 
 import html
 import math
-import textwrap
 from typing import Any, NamedTuple
 
-from stablemix.formatting import format_steps, format_table, html_table
-from stablemix.planning.recovery.course import Course, best_staggered_course, usual_course
-from stablemix.planning.recovery.problem import Side
-from stablemix.planning.recovery.program import most_steps
+import numpy as np
+
+from stablemix.formatting import format_duration, format_steps, format_table, html_table, wrapped
+from stablemix.planning.recovery.course import Course, best_staggered_course
 
 HORIZON = 4  # times the schedule's length: how far plots look, and the widest staggered restart that is tried
 SHORTEST_HORIZON = 40
-LINE = 100
 UNFINISHED = {
     "time_limit": "The search ended at the time limit, so a cheaper or shorter schedule may exist.",
     "interrupted": "The search was interrupted, so a cheaper or shorter schedule may exist.",
@@ -23,113 +21,94 @@ UNFINISHED = {
 class Row(NamedTuple):
     """One way to restart the fleet."""
 
-    kind: str  # "usual", "staggered" or "schedule"
     name: str
     course: Course
     settling_time: int | float
     extremes: list[float]  # for each side: the peak under an upper bound, and the floor over a lower one
 
-    @property
-    def legend(self) -> str:
-        return self.name if self.kind == "usual" else f"{self.name}: extra cost {self.course.cost:.3g}"
 
+class Report:
+    """What a schedule prints.
 
-class Summary(NamedTuple):
-    rows: list[Row]  # the schedule's is the last
-    broken: Side | None  # the first side that the usual policy would break
-    horizon: int
-    lower_bound: float
-    status: str
-    usual_name: str
-    caveat: str
+    Attributes:
+        rows: By kind: "usual", "staggered" if the usual policy would break a side, and lastly "schedule".
+        broken: The first side that the usual policy would break, or None.
+        horizon: How many steps a plot shows by default.
+    """
 
+    def __init__(self, course: Course, lower_bound: float, status: str, then_is_optimal: bool, caveat: str) -> None:
+        problem = course.problem
+        self._course, self._problem, self._lower_bound, self._status = course, problem, lower_bound, status
+        self._usual_name, self._caveat = "optimal policy" if then_is_optimal else "given policy", caveat
+        self.horizon = max(HORIZON * course.steps, SHORTEST_HORIZON)
+        usual = Course(problem, np.empty((0, *problem.then.policy.shape)))
+        self.rows = {"usual": self._row(f"{self._usual_name} alone", usual, usual.settling_time)}
+        self.broken = next((side for side in problem.sides if not usual.keeps(side)), None)
+        if self.broken is not None:
+            staggered = best_staggered_course(problem, self.broken, min(self.horizon, problem.most_steps))
+            name = f"restarts staggered over {format_duration(staggered.steps + 1, None)}"
+            self.rows["staggered"] = self._row(name, staggered, staggered.settling_time)
+        self.rows["schedule"] = self._row("schedule", course, course.steps)
 
-def summarise(course: Course, lower_bound: float, status: str, then_is_optimal: bool, caveat: str) -> Summary:
-    problem, horizon = course.problem, max(HORIZON * course.steps, SHORTEST_HORIZON)
+    def _row(self, name: str, course: Course, settling_time: int | float) -> Row:
+        extremes = [side.sign * course.peak(side.table) + 0.0 for side in self._problem.sides]  # + 0.0 turns -0 into 0
+        return Row(name, course, settling_time, extremes)
 
-    def row(kind: str, name: str, followed: Course, settling_time: int | float) -> Row:
-        extremes = [side.sign * followed.peak(side.table) + 0.0 for side in problem.sides]  # + 0.0 turns -0 into 0
-        return Row(kind, name, followed, settling_time, extremes)
+    def _answer(self) -> list[str]:
+        cost, steps = self._course.cost, format_duration(self._course.steps, None)
+        limits = ["Every limit holds at every step, after that too."] if self._problem.sides else []
+        within = f"within {self._problem.epsilon:g} of its steady state"
+        if self._course.steps == 0:
+            return [f"The fleet is already {within}, so it needs no schedule.", *limits]
+        price = f"at an extra cost of {cost:.4g} a unit"
+        if cost < 0:
+            price = f"and a unit earns {-cost:.4g} more than under the {self._usual_name} alone"
+        if self._problem.epsilon == 1:
+            return [f"The {self._usual_name} takes over after {steps}, {price}.", *limits]
+        return [f"The fleet is back {within} after {steps}, {price}.", *limits]
 
-    usual, usual_name = usual_course(problem), "optimal policy" if then_is_optimal else "given policy"
-    rows = [row("usual", f"{usual_name} alone", usual, usual.settling_time)]
-    broken = next((side for side in problem.sides if not usual.keeps(side)), None)
-    if broken is not None:
-        staggered = best_staggered_course(problem, broken, min(horizon, most_steps(problem)))
-        name = f"restarts staggered over {counted(staggered.steps + 1)}"
-        rows.append(row("staggered", name, staggered, staggered.settling_time))
-    rows.append(row("schedule", "schedule", course, course.steps))
-    return Summary(rows, broken, horizon, lower_bound, status, usual_name, caveat)
+    def _table(self) -> tuple[list[str], list[list[str]]]:
+        sides = self._problem.sides
+        titles = [f"{'peak' if side.sign > 0 else 'floor'} of {side.name}" for side in sides]
+        rows = [
+            [name, format_steps(settling_time), f"{course.cost:.4g}", *(f"{end:.4g}" for end in extremes)]
+            for name, course, settling_time, extremes in self.rows.values()
+        ]
+        asked = [["allowed", "", "", *(f"{side.sign * side.bound:.6g}" for side in sides)]] if sides else []
+        return ["", f"steps to {self._problem.epsilon:g}", "extra cost", *titles], rows + asked
 
+    def _notes(self) -> list[str]:
+        steps, gain = self._course.steps, float(self._problem.start @ self._problem.then.gain_by_state)
+        notes = [f"From step {steps} on, units follow the {self._usual_name}, which earns {gain:.6g} a step."]
+        if steps:
+            notes.append(f"It is proven that no schedule of this length costs less than {self._lower_bound:.4g}.")
+        return [note for note in (*notes, UNFINISHED.get(self._status), self._caveat) if note]
 
-def counted(steps: int) -> str:
-    return "1 step" if steps == 1 else f"{steps:,} steps"
+    def as_text(self) -> str:
+        table = format_table(*self._table())
+        return "\n".join([*map(wrapped, self._answer()), "", table, "", *map(wrapped, self._notes())])
 
+    def as_html(self) -> str:
+        answer, notes = html.escape(" ".join(self._answer())), html.escape(" ".join(self._notes()))
+        return f"<p><strong>{answer}</strong></p>{html_table(*self._table())}<p>{notes}</p>"
 
-def _answer(summary: Summary) -> str:
-    course = summary.rows[-1].course
-    limits = " Every limit holds at every step, after that too." if course.problem.sides else ""
-    within = f"within {course.problem.epsilon:g} of its steady state"
-    if course.steps == 0:
-        return f"The fleet is already {within}, so it needs no schedule.{limits}"
-    price = f"at an extra cost of {course.cost:.4g} a unit"
-    if course.cost < 0:
-        price = f"and a unit earns {-course.cost:.4g} more than under the {summary.usual_name} alone"
-    if course.problem.epsilon == 1:
-        return f"The {summary.usual_name} takes over after {counted(course.steps)}, {price}.{limits}"
-    return f"The fleet is back {within} after {counted(course.steps)}, {price}.{limits}"
+    def as_dict(self) -> dict[str, Any]:
+        return self._figures(self.rows["schedule"]) | {
+            "lower_bound": self._lower_bound,
+            "epsilon": self._problem.epsilon,
+            "distance": float(self._course.distances(self._course.steps)[-1]),
+            "status": self._status,
+            "alternatives": {kind: self._figures(row) for kind, row in self.rows.items() if kind != "schedule"},
+            "notes": self._notes(),
+        }
 
-
-def _table(summary: Summary) -> tuple[list[str], list[list[str]]]:
-    problem = summary.rows[-1].course.problem
-    sides = [f"{'peak' if side.sign > 0 else 'floor'} of {side.name}" for side in problem.sides]
-    rows = [
-        [row.name, format_steps(row.settling_time), f"{row.course.cost:.4g}", *(f"{end:.4g}" for end in row.extremes)]
-        for row in summary.rows
-    ]
-    asked = [["allowed", "", "", *(f"{side.sign * side.bound:.6g}" for side in problem.sides)]] if sides else []
-    return ["", f"steps to {problem.epsilon:g}", "extra cost", *sides], rows + asked
-
-
-def _notes(summary: Summary) -> list[str]:
-    course, then = summary.rows[-1].course, summary.rows[-1].course.problem.then
-    gain = float(course.problem.start @ then.gain_by_state)
-    notes = [f"From step {course.steps} on, units follow the {summary.usual_name}, which earns {gain:.6g} a step."]
-    if course.steps:
-        notes.append(f"It is proven that no schedule of this length costs less than {summary.lower_bound:.4g}.")
-    return [note for note in (*notes, UNFINISHED.get(summary.status), summary.caveat) if note]
-
-
-def as_text(summary: Summary) -> str:
-    notes = "\n".join(textwrap.fill(note, LINE) for note in _notes(summary))
-    return f"{textwrap.fill(_answer(summary), LINE)}\n\n{format_table(*_table(summary))}\n\n{notes}"
-
-
-def as_html(summary: Summary) -> str:
-    answer, notes = html.escape(_answer(summary)), html.escape(" ".join(_notes(summary)))
-    return f"<p><strong>{answer}</strong></p>{html_table(*_table(summary))}<p>{notes}</p>"
-
-
-def as_dict(summary: Summary) -> dict[str, Any]:
-    """A fleet that never settles has None for its steps."""
-    course = summary.rows[-1].course
-    problem = course.problem
-
-    def figures(row: Row) -> dict[str, Any]:
+    def _figures(self, row: Row) -> dict[str, object]:
+        """A fleet that never settles has None for its steps."""
         limits = [
             {"name": side.name, "at_most": side.bound, "peak": extreme}
             if side.sign > 0
             else {"name": side.name, "at_least": -side.bound, "floor": extreme}
-            for side, extreme in zip(problem.sides, row.extremes, strict=True)
+            for side, extreme in zip(self._problem.sides, row.extremes, strict=True)
         ]
         steps = None if row.settling_time == math.inf else int(row.settling_time)
         return {"name": row.name, "steps": steps, "cost": row.course.cost, "limits": limits}
-
-    return figures(summary.rows[-1]) | {
-        "lower_bound": summary.lower_bound,
-        "epsilon": problem.epsilon,
-        "distance": float(course.distances(course.steps)[-1]),
-        "status": summary.status,
-        "alternatives": {row.kind: figures(row) for row in summary.rows[:-1]},
-        "notes": _notes(summary),
-    }

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import warnings
 from collections.abc import Iterator
 from dataclasses import replace
 from functools import cached_property
@@ -11,17 +12,21 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from stablemix.arrays import Floats, Ints, read_only
-from stablemix.evaluation import Evaluation
-from stablemix.files import FilePath
-from stablemix.parameters import whole
-from stablemix.planning.limit import Limit
-from stablemix.planning.recovery import report, storage
-from stablemix.planning.recovery.acting import Actor
+from stablemix.arrays import Floats, Ints, as_floats, read_only
+from stablemix.errors import ModelError
+from stablemix.evaluation import Evaluation, evaluate
+from stablemix.files import FilePath, pack_mdp, read_archive, unpack_mdp, write_archive, write_rows
+from stablemix.files.cells import portable_labels
+from stablemix.files.disk import naming
+from stablemix.files.export import state_columns
+from stablemix.formatting import format_duration
+from stablemix.parameters import checked_seed, whole
+from stablemix.planning.limit import Limit, checked_limits
 from stablemix.planning.recovery.course import Course
 from stablemix.planning.recovery.problem import Problem
 from stablemix.planning.recovery.program import Prices, Program
-from stablemix.plots.schedule import Curve, plot_recovery
+from stablemix.planning.recovery.report import Report
+from stablemix.plots.plan import plot_recovery
 from stablemix.quantities import Quantity, as_quantity
 
 if TYPE_CHECKING:
@@ -57,15 +62,16 @@ class Schedule:
         then_is_optimal: bool,
     ) -> None:
         """`policies` and `prices` are on the model's analysed states."""
+        problem = Problem.of(then, start, epsilon, limits)
         self.mdp, self.then, self.start = then.mdp, then, read_only(start)
-        self.steps, self.epsilon, self.limits, self.status = len(policies), epsilon, limits, status
+        self.steps, self.epsilon, self.limits, self.status = len(policies), problem.epsilon, limits, status
         tables = np.tile(then.policy, (self.steps + 1, 1, 1))
         tables[:-1, self.mdp.analysed] = policies
         self._tables = read_only(tables)
         self.policies = self._tables[:-1]
         self._prices, self._then_is_optimal = prices, then_is_optimal
-        self._course = Course(Problem.of(then, start, epsilon, limits), policies)
-        self._actor = Actor(self.mdp, self._tables)
+        self._course, self._warned = Course(problem, policies), False
+        self.set_random_seed()
 
     @property
     def cost(self) -> float:
@@ -186,7 +192,27 @@ class Schedule:
         Raises:
             ModelError: An observation is not one of the model's, or `state` is not a count for each unit.
         """
-        return self._actor.act(observation, state, episode_start, deterministic)
+        spaces = getattr(self.mdp, "spaces", None)  # an environment's model has its own observations and actions
+        rows = _positions(observation, self.mdp.n_states) if spaces is None else spaces.rows_of(observation)
+        steps = _steps(state, episode_start, rows.shape)
+        chances = self._tables[np.minimum(steps, self.steps), rows]
+        if deterministic:
+            self._warn_once()
+            chosen = chances.argmax(axis=-1)
+        else:
+            cumulative = chances.cumsum(axis=-1)
+            draws = self._rng.random((*rows.shape, 1)) * cumulative[..., -1:]
+            chosen = np.count_nonzero(cumulative[..., :-1] <= draws, axis=-1)
+        return chosen if spaces is None else spaces.actions_of(chosen), steps + 1
+
+    def _warn_once(self) -> None:
+        if not self._warned and (self._tables.max(axis=-1) < 1).any():
+            warnings.warn(
+                "deterministic=True takes the likeliest action, so units in one state all act alike and the limits "
+                "no longer hold. Pass deterministic=False to evaluate_policy or predict.",
+                stacklevel=3,
+            )
+        self._warned = True
 
     def set_random_seed(self, seed: int | None = None) -> None:
         """Seed the draws of `predict`.
@@ -197,24 +223,25 @@ class Schedule:
         Raises:
             ModelError: The seed is not valid.
         """
-        self._actor.seed(seed)
+        # Spawned, so that an environment with the same seed draws other numbers.
+        self._rng = np.random.default_rng(checked_seed(seed)).spawn(1)[0]
 
     @cached_property
-    def _summary(self) -> report.Summary:
-        return report.summarise(self._course, self.lower_bound, self.status, self._then_is_optimal, self.mdp.caveat)
+    def _report(self) -> Report:
+        return Report(self._course, self.lower_bound, self.status, self._then_is_optimal, self.mdp.caveat)
 
     def to_dict(self) -> dict[str, Any]:
         """Everything that printing the schedule shows, fit for JSON."""
-        return report.as_dict(self._summary)
+        return self._report.as_dict()
 
     def __str__(self) -> str:
-        return report.as_text(self._summary)
+        return self._report.as_text()
 
     def _repr_html_(self) -> str:
-        return report.as_html(self._summary)
+        return self._report.as_html()
 
     def __repr__(self) -> str:
-        return f"<Schedule of {report.counted(self.steps)} with cost {self.cost:.4g} on {self.mdp!r}>"
+        return f"<Schedule of {format_duration(self.steps, None)} with cost {self.cost:.4g} on {self.mdp!r}>"
 
     def plot(
         self, quantity: Quantity | Limit = None, ax: Axes | None = None, *, steps: int | None = None, label: str = ""
@@ -232,11 +259,11 @@ class Schedule:
             The axes.
         """
         if quantity is None and self.limits:
-            broken = self._summary.broken
+            broken = self._report.broken
             quantity = next(limit for limit in self.limits if broken is None or limit.name == broken.name)
-        table = self._table(quantity)
-        last = self._summary.horizon if steps is None else whole("steps", steps, 1)
-        curves = [Curve(row.kind, row.legend, row.course.means(table, last)) for row in self._summary.rows]
+        table, rows = self._table(quantity), self._report.rows.items()
+        last = self._report.horizon if steps is None else whole("steps", steps, 1)
+        curves = {kind: (row.name, row.course.cost, row.course.means(table, last)) for kind, row in rows}
         if isinstance(quantity, Limit):
             name, bounds = quantity.name or "mean quantity", [quantity.at_least, quantity.at_most]
         else:
@@ -256,7 +283,11 @@ class Schedule:
         Raises:
             OSError: The file cannot be written.
         """
-        storage.write_table(path, self.mdp, self._tables, changes_only)
+        tables, (titles, states) = self._tables, state_columns(self.mdp)
+        written = (tables != tables[-1]).any(axis=2) if changes_only else np.ones(tables.shape[:2], dtype=bool)
+        written[-1] = True
+        rows = ([t, *states[s], *tables[t, s].tolist()] for t in range(len(tables)) for s in np.flatnonzero(written[t]))
+        write_rows(path, ["step", *titles, *map(str, portable_labels(self.mdp.actions))], rows)
 
     def save(self, path: FilePath) -> None:
         """Write the schedule, with its model, to a versioned file.
@@ -267,15 +298,27 @@ class Schedule:
         Raises:
             OSError: The file cannot be written.
         """
-        storage.save(path, self._saved())
-
-    def _saved(self) -> storage.Saved:
-        options = (self.epsilon, self.limits, self._prices, self.status, self._then_is_optimal)
-        return storage.Saved(Evaluation(self.mdp, self.then.policy), self.start, self._course.policies, *options)
+        arrays, facts = pack_mdp(self.mdp)
+        arrays |= {
+            "then": self.then.policy,
+            "start": self.start,
+            "policies": self._course.policies,
+            "quantities": np.array([limit.table for limit in self.limits]),
+            "level_prices": self._prices.levels,
+            "final_prices": self._prices.final,
+        }
+        facts |= {
+            "limits": [[limit.name, limit.at_least, limit.at_most] for limit in self.limits],
+            "epsilon": self.epsilon,
+            "status": self.status,
+            "then_is_optimal": self._then_is_optimal,
+        }
+        write_archive(path, "schedule", arrays, facts)
 
     def __reduce__(self) -> tuple[object, ...]:
         """Copies and other processes get the tables, and not the factorisations behind the figures."""
-        return type(self), tuple(self._saved())
+        options = (self.epsilon, self.limits, self._prices, self.status, self._then_is_optimal)
+        return type(self), (Evaluation(self.mdp, self.then.policy), self.start, self._course.policies, *options)
 
     @classmethod
     def load(cls, path: FilePath, seed: int | None = None) -> Schedule:
@@ -291,6 +334,51 @@ class Schedule:
         Raises:
             ModelError: The file cannot be read, is damaged, or holds something else.
         """
-        schedule = cls(*storage.load(path))
+        arrays, facts = read_archive(path, "schedule")
+        with naming(path):
+            mdp = unpack_mdp(arrays, facts)
+            try:
+                then, start = evaluate(mdp, arrays["then"]), mdp.law(arrays["start"])
+                listed = zip(arrays["quantities"], facts["limits"], strict=True)
+                given = [Limit(each, name=str(name), at_least=low, at_most=high) for each, (name, low, high) in listed]
+                policies = np.reshape(list(map(mdp.core.as_policy, arrays["policies"])), (-1, *mdp.core.r.shape))
+                prices = _checked_prices(arrays["level_prices"], arrays["final_prices"], mdp.core.n_states)
+                limits, status = checked_limits(mdp, given), str(facts["status"])
+                then_is_optimal = bool(facts["then_is_optimal"])
+                schedule = cls(then, start, policies, facts["epsilon"], limits, prices, status, then_is_optimal)
+            except (KeyError, TypeError, ValueError) as error:
+                raise ModelError(f"The saved schedule is damaged ({error!r}).") from error
         schedule.set_random_seed(seed)
         return schedule
+
+
+def _checked_prices(levels: Floats, final: Floats, n_states: int) -> Prices:
+    prices = Prices(as_floats(levels, "level_prices"), as_floats(final, "final_prices"))
+    if prices.levels.ndim != 1 or prices.final.shape != (n_states,):
+        raise ValueError("its prices have the wrong shape")
+    if not all((np.isfinite(values) & (values >= 0)).all() for values in prices):
+        raise ValueError("its prices must be finite, and 0 or more")
+    return prices
+
+
+def _positions(observation: object, n_states: int) -> Ints:
+    """For a model with no environment, whose observations are the positions of its labels."""
+    given = np.asarray(observation)
+    if given.dtype.kind not in "iuf" or not np.isin(given, np.arange(n_states)).all():
+        raise ModelError(
+            f"An observation is a state's position, from 0 to {n_states - 1}, not {observation!r}. "
+            "For a label, pass mdp.state_index(label)."
+        )
+    return given.astype(np.intp)
+
+
+def _steps(state: ArrayLike | None, episode_start: ArrayLike | None, shape: tuple[int, ...]) -> Ints:
+    steps = as_floats(0 if state is None else state, "state")
+    if not (np.isfinite(steps) & (steps >= 0) & (steps == np.round(steps))).all():
+        raise ModelError(f"state counts the steps since the shock, in whole numbers from 0, but it is {state!r}.")
+    restarted = as_floats(False if episode_start is None else episode_start, "episode_start") != 0
+    for name, values in (("state", steps), ("episode_start", restarted)):
+        if values.size != 1 and values.shape != shape:
+            raise ModelError(f"{name} has shape {values.shape}, but the observations are for {shape} units.")
+    counts = np.where(restarted, 0, steps).astype(np.int64)
+    return np.full(shape, counts.item()) if counts.size == 1 else counts

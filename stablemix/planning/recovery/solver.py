@@ -1,16 +1,17 @@
 """Close the gap between the cheapest schedule found and the best bound proven.
 
 The rounds aim a margin inside each condition, so that a pass meets the true conditions before the rounds converge.
-Only such a pass is ever kept. The margins shrink with the gap.
+Only such a pass is ever kept. The margins shrink with the gap. HiGHS settles the small programs on which the passes
+stall.
 """
 
 import math
 
 import numpy as np
+import scipy.sparse as sp
 
-from stablemix.arrays import Floats
+from stablemix.arrays import Floats, summing
 from stablemix.deadline import Deadline
-from stablemix.planning.recovery.exact import solve_exactly
 from stablemix.planning.recovery.program import Outcome, Prices, Program
 from stablemix.planning.recovery.rounds import Point, first_point, next_point
 
@@ -20,6 +21,8 @@ MOST_PASSES = 10_000  # most programs need 300 to 2,000
 FEWEST_PASSES_BEFORE_HIGHS = 500
 ENTRIES_PER_PASS = 10  # HiGHS gets its turn after a pass for every so many of its entries: about the time that it needs
 HIGHS_MARGINS = (1e-8, 0.0)  # first beyond its tolerance, and then none, for conditions that leave no room
+HIGHS_TOLERANCE = 1e-9  # its own default, 1e-7, is more than the smallest epsilon
+INFEASIBLE = 2  # linprog's status
 
 FIRST_ITERATIONS, MORE_ITERATIONS = 30, 5  # of L-BFGS in a round: early rounds need not be solved well
 SOFTENING = 0.6  # the stiffness falls by at most this factor in a round, down to the cost of a step
@@ -113,14 +116,54 @@ class Solver:
     def _ask_highs(self) -> None:
         for margin in HIGHS_MARGINS:
             self._deadline.tick()
-            answer = solve_exactly(self.program, margin, self._unit, max(self._deadline.seconds_left, 0))
-            if answer.policies is not None and answer.prices is not None:
-                self.offer(answer.policies)
-                self._prove(answer.prices)
+            infeasible = self._solve_in_full(margin) == INFEASIBLE
             if self.finished:
                 return
-        if answer.infeasible and self.policies is None:
+        if infeasible and self.policies is None:
             self.bound = math.inf
+
+    def _solve_in_full(self, margin: float) -> int:
+        """Give HiGHS the program with every condition tightened by `margin`, check its answer, and return its status.
+
+        The variables are y₀, ..., y_{T−1}, μ, and the excess e ≥ μ − target, whose sum is the total variation.
+        """
+        from scipy.optimize import linprog
+
+        program, unit = self.program, self._unit
+        steps, (n_states, n_actions) = program.steps, program.costs.shape
+        states, barred = sp.eye_array(n_states), np.isinf(program.costs).ravel()
+        leaving = summing(np.arange(n_states).repeat(n_actions), n_states)
+        flow = sp.kron(sp.eye_array(steps + 1, steps), leaving)
+        flow -= sp.kron(sp.eye_array(steps + 1, steps, k=-1), program.problem.then.mdp.P.T)
+        arriving = sp.kron(sp.eye_array(steps + 1, 1, k=-steps), states)
+        conditions = [
+            [sp.kron(sp.eye_array(steps), sp.csr_array(program.loads)), None, None],
+            [None, sp.csr_array(program.forecasts), None],
+            [None, states, -states],
+            [None, None, sp.csr_array(np.ones((1, n_states)))],
+        ]
+        absent = np.concatenate([np.tile(barred, steps), program.barred_ends, np.zeros(n_states, dtype=bool)])
+        result = linprog(
+            np.pad(np.tile(np.where(barred, 0.0, program.costs.ravel() / unit), steps), (0, 2 * n_states)),
+            A_ub=sp.block_array(conditions),
+            b_ub=np.r_[np.full(program.n_levels, 1 - margin), program.target, max(program.radius - margin, 0)],
+            A_eq=sp.hstack([flow, arriving, sp.csr_array(arriving.shape)]),
+            b_eq=np.pad(program.problem.start, (0, steps * n_states)),
+            bounds=np.column_stack([np.zeros(len(absent)), np.where(absent, 0, np.inf)]),
+            method="highs-ipm",
+            options={
+                "primal_feasibility_tolerance": HIGHS_TOLERANCE,
+                "dual_feasibility_tolerance": HIGHS_TOLERANCE,
+                "time_limit": max(self._deadline.seconds_left, 0),
+            },
+        )
+        if result.success:
+            occupancies = np.maximum(result.x[: -2 * n_states], 0).reshape(steps, n_states, n_actions)
+            masses = occupancies.sum(axis=2, keepdims=True)
+            self.offer(np.divide(occupancies, masses, out=program.usual_policies(), where=masses > 0))
+            prices = np.maximum(-unit * result.ineqlin.marginals[:-1], 0)
+            self._prove(Prices(prices[: program.n_levels], prices[program.n_levels :]))
+        return int(result.status)
 
     def _out_of_reach(self, prices: Prices) -> bool:
         """Whether the prices prove that the round aimed at nothing. If it was the margins' fault, narrow them.
