@@ -1,16 +1,14 @@
 """The backward and the forward pass over a schedule's steps, compiled. Import this module only where it is used.
 
-P comes as the three arrays of its CSR form, with unsigned indices, which spare the test for negative ones.
+P comes as the three arrays of its CSR form that `chains.structure.unsigned` gives.
 """
 
 import numpy as np
-from numpy.typing import NDArray
 
-from stablemix.arrays import Floats
+from stablemix.arrays import Floats, Ints
 from stablemix.chains.compiling import compiled
 
-Rows = tuple[NDArray[np.uint64], NDArray[np.uint32], Floats]
-
+Rows = tuple[Ints, Ints, Floats]
 
 _compiled = compiled(nogil=True, error_model="numpy", fastmath={"contract"})
 

@@ -14,11 +14,10 @@ from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 
 from stablemix.arrays import Bools, Floats
 from stablemix.chains.decay import distances
-from stablemix.chains.structure import hops_from
+from stablemix.chains.structure import hops_from, unsigned
 from stablemix.planning.recovery.problem import ROUNDING, Problem, highest_nearby
 
 SMALL_SHARES = (1e-3, 1e-4, 1e-5, 1e-6, 1e-8, 1e-11, 0.0)  # of the fleet, tried in turn
@@ -103,7 +102,7 @@ class Program:
         """The forward pass. The cost is infinite if some mass takes a barred action, or ends in a barred state."""
         from stablemix.planning.recovery.passes import forward
 
-        laws, means = forward(self._rows, self.problem.start, policies, self._tables)
+        laws, means = forward(unsigned(self.problem.then.mdp.P), self.problem.start, policies, self._tables)
         trespasses = means[:, 1].any() or laws[-1, self.barred_ends].any()
         cost = np.inf if trespasses else float(means[:, 0].sum())
         return Outcome(cost, np.concatenate([means[:, 2:].ravel(), self.forecasts @ laws[-1]]), laws)
@@ -124,8 +123,8 @@ class Program:
         on_steps, on_forecasts = np.split(prices.levels, [self.steps * len(self.loads)])
         final = np.where(self.barred_ends, np.inf, prices.final + on_forecasts @ self.forecasts)
         by_step = on_steps.reshape(self.steps, len(self.loads))
-        values = backward(self._rows, self.costs.ravel(), final, centre, stiffness, policies, self.loads, by_step)
-        start = self.problem.start
+        rows, start = unsigned(self.problem.then.mdp.P), self.problem.start
+        values = backward(rows, self.costs.ravel(), final, centre, stiffness, policies, self.loads, by_step)
         return float(start[start > 0] @ values[start > 0])
 
     def lower_bound(self, prices: Prices) -> float:
@@ -138,11 +137,6 @@ class Program:
         unused = np.empty((0, *self.costs.shape))
         least = self.respond(prices, unused, 0.0, unused)
         return least - float(prices.levels.sum()) - highest_nearby(prices.final, self.target, self.radius)
-
-    @cached_property
-    def _rows(self) -> tuple[NDArray[np.uint64], NDArray[np.uint32], Floats]:
-        P = self.problem.then.mdp.P
-        return P.indptr.astype(np.uint64), P.indices.astype(np.uint32), P.data
 
     @cached_property
     def _tables(self) -> Floats:
