@@ -1,19 +1,24 @@
 """The one place that imports matplotlib, and only on first use."""
 
+from __future__ import annotations
+
 import io
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from stablemix.errors import ModelError
 from stablemix.files import FilePath, atomic_path
 
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
 
-def get_axes(ax: Any = None, size: tuple[float, float] = (7.5, 4.5)) -> Any:
+
+def get_axes(ax: Axes | None = None, size: tuple[float, float] = (7.5, 4.5)) -> Axes:
     """`ax`, or else the axes of a new figure of `size` inches."""
     return get_panels("A", size)["A"] if ax is None else ax
 
 
-def get_panels(mosaic: str, size: tuple[float, float]) -> dict[str, Any]:
+def get_panels(mosaic: str, size: tuple[float, float]) -> dict[str, Axes]:
     """A new figure's axes, laid out and named as in matplotlib's `subplot_mosaic`."""
     import matplotlib.pyplot as plt
 
@@ -34,7 +39,7 @@ def save_figure(ax: Any, path: FilePath) -> None:
         plt.close(ax.figure)
 
 
-def plain_text(label: Any) -> str:
+def plain_text(label: object) -> str:
     r"""A user's label, escaped so that matplotlib prints it as it is and never reads it as mathtext.
 
     >>> print(plain_text("$5 to $10"))

@@ -18,25 +18,12 @@ if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
 COLOURS = ("tab:red", "tab:blue")  # the optimum's, and the plan's
-STYLES: dict[str, dict[str, Any]] = {
-    "frontier": {"label": "frontier", "color": "tab:blue", "marker": "o", "zorder": 3},
-    "optimal": {
-        "label": "optimum π*",
-        "color": "tab:red",
-        "marker": "*",
-        "markersize": 13,
-        "linestyle": "",
-        "zorder": 4,
-    },
-    "surrogate": {
-        "label": "π†, state form (δ = 0.1)",
-        "color": "tab:purple",
-        "marker": "D",
-        "linestyle": "",
-        "zorder": 4,
-    },
-    "softmax": {"label": "tuned softmax", "color": "tab:orange", "marker": "s", "markersize": 4, "linestyle": "--"},
-    "epsilon-greedy": {"label": "tuned ε-greedy", "color": "tab:green", "marker": "^", "linestyle": ":"},
+FRONTIERS: dict[str, tuple[str, str, dict[str, Any]]] = {  # the legend, matplotlib's format string, and the style
+    "frontier": ("frontier", "o-", {"color": "tab:blue", "zorder": 3}),
+    "optimal": ("optimum π*", "*", {"color": "tab:red", "markersize": 13, "zorder": 4}),
+    "surrogate": ("π†, state form (δ = 0.1)", "D", {"color": "tab:purple", "zorder": 4}),
+    "softmax": ("tuned softmax", "s--", {"color": "tab:orange", "markersize": 4}),
+    "epsilon-greedy": ("tuned ε-greedy", "^:", {"color": "tab:green"}),
 }
 RESTARTS = {"usual": ("tab:red", 1.2), "staggered": ("tab:orange", 1.2), "schedule": ("tab:blue", 2.2)}  # colour, width
 
@@ -80,10 +67,11 @@ def plot_frontier(
     ax = get_axes(ax)
     for name, points in curves.items():
         if points:
-            (values, gains), style = zip(*points, strict=True), STYLES[name].copy()
+            values, gains = zip(*points, strict=True)
+            legend, form, style = FRONTIERS[name]
             if min(values) == math.inf:
-                style["label"] += " (never mixes)"
-            ax.plot(values, gains, **style)
+                legend += " (never mixes)"
+            ax.plot(values, gains, form, label=legend, **style)
     if timed and min(value for value, _ in curves["frontier"]) > 0:
         ax.set_xscale("log")
         ax.xaxis.set_major_formatter("{x:g}")
