@@ -100,9 +100,8 @@ def _logits(policy: Floats, actions: FiniteSpace) -> Floats:
     """One for each value of each part of an action."""
     sizes = [part.size for part in actions.parts] or [actions.size]
     joint = policy.reshape(len(policy), *sizes)
-    marginals = [
-        np.moveaxis(joint, axis + 1, 1).reshape(len(policy), size, -1).sum(axis=2) for axis, size in enumerate(sizes)
-    ]
+    axes = set(range(1, joint.ndim))
+    marginals = [joint.sum(axis=tuple(axes - {axis})) for axis in range(1, joint.ndim)]
     return np.log(np.maximum(np.concatenate(marginals, axis=1), LEAST_PROBABILITY))
 
 

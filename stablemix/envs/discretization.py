@@ -8,9 +8,9 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from stablemix.arrays import Bools, Floats, as_floats
-from stablemix.envs.grid import UNBOUNDED, Action, Angles, Bins, Bounds, Controls, Grid, GridModel, SetState
+from stablemix.envs.grid import UNBOUNDED, Action, Bins, Bounds, Controls, Grid, GridModel, SetState
 from stablemix.envs.model import Endings, with_end_reward
-from stablemix.envs.simulator import any_of, box_of, check_copy, real_steps, seeded_copy, state_setter
+from stablemix.envs.simulator import angles_of, any_of, box_of, check_copy, seeded_copy, state_setter
 from stablemix.envs.wrappers import layers, normaliser_of, refuse_if_not_markov, single_envs
 from stablemix.errors import ModelError
 from stablemix.estimation import Tally
@@ -71,7 +71,7 @@ def discretize(
     single, rng = _single_simulator(env), np.random.default_rng(seed)
     space, controls = box_of(single), _controls(single.action_space, action_bins, actions)
     tried = real_actions(controls)
-    angles = Angles.found_in(np.array([step.following for step in real_steps(single, any_of(tried))], dtype=float))
+    angles = angles_of(single, any_of(tried))
     grid = Grid.over(space, angles, bins, bounds)
     samples = _checked_samples(samples, grid.n_cells, len(controls))
     setter = state_setter(single, angles, any_of(tried), set_state)

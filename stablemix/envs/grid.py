@@ -200,12 +200,13 @@ class GridModel(EnvModel, origin="grid"):
         return GridModel(mdp, self.grid, self.controls, endings, self.env, self.set_state)
 
     def provenance(self) -> dict[str, Any]:
-        controls = {"controls": self.controls, "dtype": self.controls.dtype.name}
         return {
             "origin": "grid",
             "grid": asdict(self.grid),
             "endings": self.endings and asdict(self.endings),
-        } | controls
+            "controls": self.controls,
+            "dtype": self.controls.dtype.name,
+        }
 
     @classmethod
     def from_provenance(cls, mdp: MDP, provenance: Mapping[str, Any]) -> "GridModel":

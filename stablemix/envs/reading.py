@@ -23,8 +23,10 @@ from stablemix.envs.wrappers import (
     model_layer,
     own_attribute,
     package_of,
+    preserves_model,
     refuse_if_not_markov,
     single_envs,
+    states_model,
 )
 from stablemix.errors import ModelError
 from stablemix.mdp import MDP, as_mdp
@@ -69,6 +71,16 @@ def read_env(env: object, end_reward: float | None = None) -> MDP:
 def stated_model(env: object) -> MDP:
     """The model as it is stated, for a caller that tests `step` itself."""
     return _common_table(env).mdp
+
+
+def has_readable_model(env: gym.Env) -> bool:
+    """Whether it states a model that no wrapper puts in doubt."""
+    source, stack = model_layer(env), layers(env)
+    return states_model(source) and all(map(_is_readable, stack[: stack.index(source)]))
+
+
+def _is_readable(wrapper: gym.Env) -> bool:
+    return effect_of(wrapper) in (Effect.MAPS_REWARD, Effect.RESTARTS) or preserves_model(wrapper)
 
 
 def _common_table(env: object) -> Table:
@@ -146,9 +158,8 @@ def _sizes(spaces: Spaces) -> str:
 
 
 def _check_wrapper(wrapper: gym.Env, source: gym.Env) -> None:
-    known = effect_of(wrapper) in (Effect.NONE, Effect.MAPS_REWARD, Effect.RESTARTS)
     same_spaces = (wrapper.observation_space, wrapper.action_space) == (source.observation_space, source.action_space)
-    if same_spaces and (known or own_attribute(wrapper, "preserves_model") is True):
+    if same_spaces and _is_readable(wrapper):
         return
     refuse_if_not_markov(wrapper)
     kinds = {gym.ObservationWrapper: "observations", gym.ActionWrapper: "actions", gym.RewardWrapper: "rewards"}

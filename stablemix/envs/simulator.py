@@ -48,6 +48,11 @@ def real_steps(env: gym.Env, choose: Choose, jump: Jump | None = None) -> list[S
         return _trial(real, choose, jump)
 
 
+def angles_of(env: gym.Env, choose: Choose) -> Angles:
+    """Those that its observations show in a trial."""
+    return Angles.found_in(np.array([step.following for step in real_steps(env, choose)], dtype=float))
+
+
 def check_copy(env: gym.Env, choose: Choose, jump: Jump | None = None) -> None:
     """Refuse an environment whose private copy does not step as it does."""
 

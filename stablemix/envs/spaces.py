@@ -100,6 +100,10 @@ class FiniteSpace:
             return np.stack(pieces, axis=-1).reshape(np.shape(positions) + self.shape).astype(self.dtype)
         return dict(zip(self.keys, pieces, strict=True)) if self.kind == "dict" else tuple(pieces)
 
+    def listed(self) -> list[object]:
+        """Every value, in order."""
+        return [self.values(position) for position in range(self.size)]
+
     def _split(self, value: Any) -> Sequence[object]:
         if isinstance(value, Mapping):
             return [value[key] for key in self.keys]

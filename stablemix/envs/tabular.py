@@ -89,7 +89,7 @@ class ExposedModel:
     def P(self) -> Floats:
         """(S, A, S), dense and read-only. An unavailable action has the row of the action that stands in for it."""
         shape = (self.mdp.n_states, self.mdp.n_actions, self.mdp.n_states)
-        entries = shape[0] * shape[1] * shape[2]
+        entries = math.prod(shape)
         if entries > MOST_DENSE_ENTRIES:
             raise ModelError(
                 f"A dense P of shape {shape} would take {entries * 8 / 2**30:,.1f} GiB. Use the sparse env.mdp.P."

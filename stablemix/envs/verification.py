@@ -11,7 +11,7 @@ import numpy as np
 from stablemix.arrays import Floats, Ints, group_sums
 from stablemix.envs.copies import borrowed
 from stablemix.envs.stepping import FiniteSimulator, Step, seed_everything, walk
-from stablemix.envs.wrappers import is_transparent, own_attribute
+from stablemix.envs.wrappers import preserves_model
 from stablemix.mdp import MDP
 
 FALSE_ALARMS = 1e-3
@@ -88,7 +88,7 @@ def find_disagreement(env: gym.Env, mdp: MDP, outcome_rewards: Mapping[tuple[int
     """
     rng, focus = np.random.default_rng(0), np.flatnonzero(mdp.mask)
     focus = focus[np.isin(focus // mdp.n_actions, mdp.analysed)]
-    with borrowed(env, lambda layer: is_transparent(layer) or own_attribute(layer, "preserves_model") is True) as real:
+    with borrowed(env, preserves_model) as real:
         seed_everything(real, 0)
         simulator, steps = FiniteSimulator(real, 0), []
         for _ in range(MOST_ROUNDS):

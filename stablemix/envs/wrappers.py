@@ -99,6 +99,11 @@ def is_transparent(layer: object) -> bool:
     return effect_of(layer) is Effect.NONE
 
 
+def preserves_model(wrapper: gym.Env) -> bool:
+    """Whether it is transparent, or its author says that it changes nothing."""
+    return is_transparent(wrapper) or own_attribute(wrapper, "preserves_model") is True
+
+
 def refuse_if_not_markov(wrapper: object) -> None:
     """No model describes these wrappers, whether it is read or sampled."""
     name, effect = type(wrapper).__name__, effect_of(wrapper)

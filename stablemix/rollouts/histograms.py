@@ -1,7 +1,4 @@
-"""Three ways to the state histograms of rollouts: (groups, S) counts for every step from t = 0.
-
-A schedule has `first` policies, one for each step before `policy` takes over.
-"""
+"""Three ways to the state histograms of rollouts: (groups, S) counts for every step from t = 0."""
 
 from bisect import bisect
 from collections import Counter
@@ -10,6 +7,7 @@ from itertools import chain
 
 import numpy as np
 import scipy.sparse as sp
+from numpy.random import Generator
 
 from stablemix.arrays import Floats, Ints
 from stablemix.envs.sampling import CachedRows, CohortSampler
@@ -20,16 +18,13 @@ from stablemix.progress import progress_bar
 
 GROUPS = 20  # independent groups of rollouts, whose spread gives the rate its interval
 
+Stretches = Sequence[tuple[Floats, int]]  # each policy table that is followed in turn, and for how many steps
+
 
 def _group_sizes(rollouts: int) -> Ints:
     sizes = np.full(min(GROUPS, rollouts), rollouts // min(GROUPS, rollouts))
     sizes[: rollouts % len(sizes)] += 1
     return sizes
-
-
-def _stretches(first: Sequence[Floats], policy: Floats, steps: int) -> list[tuple[Floats, int]]:
-    """Each table that is used, and for how many steps."""
-    return [*((table, 1) for table in first[:steps]), (policy, max(steps - len(first), 0))]
 
 
 def counted(states_by_step: Iterable[Ints], rollouts: int, n_states: int) -> Iterator[Ints]:
@@ -40,38 +35,22 @@ def counted(states_by_step: Iterable[Ints], rollouts: int, n_states: int) -> Ite
         yield np.bincount(offsets + states, minlength=len(sizes) * n_states).reshape(-1, n_states)
 
 
-def vector_histograms(
-    mdp: MDP,
-    policy: Floats,
-    start: Floats,
-    rollouts: int,
-    steps: int,
-    rng: np.random.Generator,
-    first: Sequence[Floats] = (),
-) -> Iterator[Ints]:
+def vector_histograms(mdp: MDP, stretches: Stretches, start: Floats, rollouts: int, rng: Generator) -> Iterator[Ints]:
     """Step every rollout, all at once, in the native vector environment."""
     envs = TabularVectorEnv(mdp, rollouts)
     envs.np_random = rng
     initial, _ = envs.reset(options={"state": rng.choice(mdp.n_states, rollouts, p=start)})
-    later = chain.from_iterable(envs.follow(table, count) for table, count in _stretches(first, policy, steps))
+    later = chain.from_iterable(envs.follow(table, count) for table, count in stretches)
     return counted(chain([initial], later), rollouts, mdp.n_states)
 
 
-def cohort_histograms(
-    mdp: MDP,
-    policy: Floats,
-    start: Floats,
-    rollouts: int,
-    steps: int,
-    rng: np.random.Generator,
-    first: Sequence[Floats] = (),
-) -> Iterator[Ints]:
+def cohort_histograms(mdp: MDP, stretches: Stretches, start: Floats, rollouts: int, rng: Generator) -> Iterator[Ints]:
     """Draw the counts themselves. They have the same law as those of single rollouts."""
     possible, sizes = np.flatnonzero(start), _group_sizes(rollouts)
     counts: Ints = np.zeros((len(sizes), mdp.n_states), dtype=np.int64)
     counts[:, possible] = rng.multinomial(sizes, start[possible])
     yield counts
-    for table, count in _stretches(first, policy, steps):
+    for table, count in stretches:
         sampler = CohortSampler(mdp.chain(table))
         for _ in range(count):
             counts = sampler.move(counts, rng)
@@ -79,28 +58,22 @@ def cohort_histograms(
 
 
 def stepped_paths(
-    simulator: FiniteSimulator,
-    policy: Floats,
-    start: Floats,
-    rollouts: int,
-    steps: int,
-    rng: np.random.Generator,
-    first: Sequence[Floats] = (),
+    simulator: FiniteSimulator, stretches: Stretches, start: Floats, rollouts: int, rng: Generator
 ) -> tuple[Ints, Counter[tuple[int, int]]]:
     """Call the environment's own `step`.
 
     Returns the positions visited, (steps + 1, rollouts), and how often each (row of P, next state) occurred.
     """
-    paths = np.empty((steps + 1, rollouts), dtype=np.min_scalar_type(len(start)))
     tables: list[CachedRows] = []
-    for table, count in _stretches(first, policy, steps):
+    for table, count in stretches:
         tables += [CachedRows(sp.csr_array(table))] * count
+    paths = np.empty((len(tables) + 1, rollouts), dtype=np.min_scalar_type(len(start)))
     transitions = Counter[tuple[int, int]]()
-    actions = [simulator.spaces.actions.values(column) for column in range(policy.shape[1])]
+    actions = simulator.spaces.actions.listed()
     with progress_bar("Rolling out", rollouts, "rollout") as bar:
         for rollout, wanted in enumerate(rng.choice(len(start), rollouts, p=start).tolist()):
             path, pairs = [simulator.begin(wanted)], []
-            for rows, uniform in zip(tables, rng.random(steps).tolist(), strict=True):
+            for rows, uniform in zip(tables, rng.random(len(tables)).tolist(), strict=True):
                 edges, columns = rows[path[-1]]
                 column = columns[bisect(edges, uniform)]
                 pairs.append(path[-1] * len(actions) + column)

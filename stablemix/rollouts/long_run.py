@@ -17,7 +17,7 @@ from stablemix.arrays import Floats, Ints, as_sparse, group_sums
 from stablemix.envs.discretization import real_actions
 from stablemix.envs.grid import Angles, GridModel, SetState
 from stablemix.envs.sampling import AliasSampler
-from stablemix.envs.simulator import any_of, box_of, check_copy, real_steps, seeded_copy, state_setter
+from stablemix.envs.simulator import angles_of, any_of, box_of, check_copy, seeded_copy, state_setter
 from stablemix.envs.spaces import Spaces, position_in
 from stablemix.envs.stepping import FiniteSimulator
 from stablemix.errors import ModelError
@@ -129,7 +129,7 @@ def on_finite_spaces(
 ) -> Experiment:
     """A table in an environment that states no model. Each state is a part of its own."""
     spaces = Spaces.of(env)
-    actions = [spaces.actions.values(column) for column in range(spaces.actions.size)]
+    actions = spaces.actions.listed()
 
     def choose(observation: object, rng: np.random.Generator) -> object:
         return actions[rng.choice(len(actions), p=policy[position_in(spaces.observations, observation, env)])]
@@ -169,7 +169,7 @@ def on_box(
         check_copy(env, choose)
         start = Start.own(None, was_set=True)
     else:
-        angles = Angles.found_in(np.array([step.following for step in real_steps(env, choose)], dtype=float))
+        angles = angles_of(env, choose)
         begin = _at_observations(given, angles, state_setter(env, angles, choose, set_state), rng)
         start = Start(None, "the given observations")
     pilot = _pilot(fleet, begin)
@@ -328,8 +328,7 @@ def _long_run(experiment: Experiment, length: int, model: GridModel | None) -> L
             total = total + rows.mean(axis=0) / length
             outside += 0 if model is None else int(model.grid.outside(rows).sum())
             bar.update()
-    error = (
-        max(float(tv_distance(one, other / other.sum())) for one, other in (visits.sum(axis=0), visits.sum(axis=1))) / 2
-    )
+    halvings = visits.sum(axis=0), visits.sum(axis=1)
+    error = max(float(tv_distance(one, other / other.sum())) for one, other in halvings) / 2
     law, gain_error = visits.sum(axis=(0, 1)) / visits.sum(), float(earned.std(ddof=1) / np.sqrt(COPIES))
     return LongRun(law, error, float(earned.mean()), gain_error, total, outside / (COPIES * length))

@@ -15,12 +15,12 @@ from stablemix.chains.decay import Motion
 from stablemix.envs.copies import private_copy
 from stablemix.envs.grid import GridModel, SetState
 from stablemix.envs.model import EnvModel
-from stablemix.envs.reading import stated_model
+from stablemix.envs.reading import has_readable_model, stated_model
 from stablemix.envs.spaces import FiniteSpace, Spaces
 from stablemix.envs.stepping import FiniteSimulator
 from stablemix.envs.tabular import TabularEnv
 from stablemix.envs.verification import check_agreement
-from stablemix.envs.wrappers import Effect, behaves_as, effect_of, layers, model_layer, single_envs, states_model
+from stablemix.envs.wrappers import Effect, behaves_as, effect_of, layers, model_layer, single_envs
 from stablemix.errors import ModelError
 from stablemix.evaluation import Evaluation, Model, analysed_law, evaluate, policy_of_agent
 from stablemix.mdp import MDP, as_mdp
@@ -107,7 +107,7 @@ def measure_mixing(
     grid = planned_on if continuous and isinstance(planned_on, GridModel) else None
     first: Sequence[Floats] = ()
     if isinstance(agent, Schedule):
-        if single is not None and not cohort and (continuous or not _has_readable_model(single)):
+        if single is not None and not cohort and (continuous or not has_readable_model(single)):
             raise ModelError(
                 "A schedule is measured against a model, and this environment states none. Pass schedule.mdp, with "
                 "cohort=True if it is a grid, or step the environment with schedule.predict."
@@ -126,7 +126,7 @@ def measure_mixing(
         raise ModelError("parts and set_state are for rollouts in a continuous environment.")
     if single is None or grid is not None:
         mdp = grid or as_mdp(env)
-    elif cohort or _has_readable_model(single):
+    elif cohort or has_readable_model(single):
         mdp, start = stated_model(env), Spaces.of(single).as_label(start)
     else:
         experiment = _without_model(single, policy_of_agent(agent, env), planned_on, start, rng)
@@ -156,14 +156,6 @@ def _acting(agent: Any, env: object, single: gym.Env, rng: np.random.Generator) 
     )
 
 
-def _has_readable_model(env: gym.Env) -> bool:
-    """Whether it states a model that no wrapper puts in doubt."""
-    source, stack = model_layer(env), layers(env)
-    readable = (Effect.NONE, Effect.MAPS_REWARD, Effect.RESTARTS)
-    wrappers = [each for each in stack[: stack.index(source)] if not getattr(each, "preserves_model", False)]
-    return states_model(source) and all(effect_of(wrapper) in readable for wrapper in wrappers)
-
-
 def _moves_as_its_model(env: gym.Env) -> bool:
     """Whether the native vector environment can stand in for it."""
     *wrappers, bare = layers(env)
@@ -179,8 +171,8 @@ def _without_model(env: gym.Env, table: Any, planned_on: object, start: object, 
         return on_finite_spaces(env, evaluation.policy, evaluation, _start(evaluation, start), rng)
     # A model in which nothing moves checks the table and the start as any other would.
     staying = sp.csr_array(sp.kron(sp.eye_array(n_states), np.ones((n_actions, 1))))
-    labels = spaces.observations.labels, spaces.actions.labels
-    still = EnvModel(MDP(staying, np.zeros(spaces.shape), states=labels[0], actions=labels[1]), spaces)
+    states, actions = spaces.observations.labels, spaces.actions.labels
+    still = EnvModel(MDP(staying, np.zeros(spaces.shape), states=states, actions=actions), spaces)
     origin = Start.own(None, was_set=True) if start is None else _given_start(still, start)
     return on_finite_spaces(env, still.as_policy(table), None, origin, rng)
 
@@ -216,27 +208,30 @@ def _against_model(
     mdp, law, agreement = evaluation.mdp, start.law, None
     assert law is not None
     if stepped is None:
-        method = "cohort" if cohort or rollouts > MOST_VECTOR_ROLLOUTS else "vector"
-        steps = steps or _steps_to_floor(evaluation, first, law, rollouts, MOST_DEFAULT_STEPS[method])
-        draw = cohort_histograms if method == "cohort" else vector_histograms
-        histograms = _with_progress(draw(mdp, evaluation.policy, law, rollouts, steps, rng, first), steps)
+        method, likely = "cohort" if cohort or rollouts > MOST_VECTOR_ROLLOUTS else "vector", law
     else:
         method, simulator = "step", FiniteSimulator(private_copy(stepped), int(rng.integers(2**32)))
         likely = simulator.likely_start(law, rng)
-        steps = steps or _steps_to_floor(evaluation, first, likely, rollouts, MOST_DEFAULT_STEPS[method])
-        if rollouts * steps > MOST_SINGLE_STEPS:
-            raise ModelError(
-                f"{rollouts:,} rollouts of {steps:,} steps are too many to take one at a time; the limit is "
-                f"{MOST_SINGLE_STEPS:,} steps in all. Pass cohort=True to draw them from the model instead."
-            )
-        paths, transitions = stepped_paths(simulator, evaluation.policy, law, rollouts, steps, rng, first)
+    steps = steps or _steps_to_floor(evaluation, first, likely, rollouts, MOST_DEFAULT_STEPS[method])
+    steps_after = max(steps - len(first), 0)
+    stretches = [*((table, 1) for table in first[:steps]), (evaluation.policy, steps_after)]
+    if stepped is None:
+        draw = cohort_histograms if method == "cohort" else vector_histograms
+        histograms = _with_progress(draw(mdp, stretches, law, rollouts, rng), steps)
+    elif rollouts * steps > MOST_SINGLE_STEPS:
+        raise ModelError(
+            f"{rollouts:,} rollouts of {steps:,} steps are too many to take one at a time; the limit is "
+            f"{MOST_SINGLE_STEPS:,} steps in all. Pass cohort=True to draw them from the model instead."
+        )
+    else:
+        paths, transitions = stepped_paths(simulator, stretches, law, rollouts, rng)
         histograms, agreement = counted(paths, rollouts, mdp.n_states), check_agreement(mdp, transitions)
         if not simulator.obeyed:
             law = np.bincount(paths[0], minlength=mdp.n_states) / rollouts
             start = Start.own(law, was_set=False)
     *scheduled, handed_over = _laws_under(mdp, first, law)
     steady, chain = np.roll(evaluation.steady_cycle(handed_over), len(first), axis=0), evaluation.chain
-    decay, later = measure_decay(histograms, steady), evaluation.tv_curve(max(steps - len(first), 0), handed_over)
+    decay, later = measure_decay(histograms, steady), evaluation.tv_curve(steps_after, handed_over)
     has_tail = chain.converges and not first
     return Measurement(
         **vars(decay),

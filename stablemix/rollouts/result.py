@@ -191,11 +191,8 @@ class Measurement(Decay):
             ["SLEM", "-", self._slem_text],
         ]
 
-    def _shown_table(self) -> list[list[str]]:
-        return self._table() if self.exact is not None else [row[:2] for row in self._table() if row[0] != "SLEM"]
-
     def __str__(self) -> str:
-        header, *rows = self._shown_table()
+        header, *rows = self._table()
         return "\n".join([*self.verdict, "", self._setting, format_table(header, rows), *self.notes])
 
     def __repr__(self) -> str:
@@ -203,7 +200,7 @@ class Measurement(Decay):
         return f"<{type(self).__name__} of {self.rollouts:,} rollouts over {self.steps:,} steps, rate {rate}>"
 
     def _repr_html_(self) -> str:
-        header, *rows = self._shown_table()
+        header, *rows = self._table()
         remarks = "".join(f"<p>{escape(text)}</p>" for text in (self._setting, *self.notes))
         return f"<p>{escape(' '.join(self.verdict))}</p>{html_table(header, rows)}{remarks}"
 
@@ -287,7 +284,8 @@ class LongRunMeasurement(Measurement):
     def _table(self) -> list[list[str]]:
         header, *rows = super()._table()
         predicted = "-" if self.model_gain is None else f"{self.model_gain:.5g}"
-        return [header, ["gain", f"{self.gain:.5g} +/- {self.gain_error:.1g}", predicted], *rows]
+        table = [header, ["gain", f"{self.gain:.5g} +/- {self.gain_error:.1g}", predicted], *rows]
+        return table if self.exact is not None else [row[:2] for row in table if row[0] != "SLEM"]
 
 
 @dataclass(frozen=True, eq=False, kw_only=True, repr=False)

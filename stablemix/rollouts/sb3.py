@@ -116,9 +116,7 @@ def policy_table(model: SB3Model, env: object, deterministic: bool = False) -> F
     return effective_policy(source.mdp, table) if isinstance(source, TabularEnv) else table
 
 
-@policy_of_agent.register(SB3Model)
-def _table_for_evaluate(model: SB3Model, env: object) -> Floats:
-    return policy_table(model, env)
+policy_of_agent.register(SB3Model, policy_table)
 
 
 def sample_actions(
@@ -145,9 +143,8 @@ def counts_from_zero(space: FiniteSpace) -> bool:
 
 
 def check_fits_grid(model: GridModel, observation_space: gym.Space, action_space: gym.Space) -> None:
-    same_actions = action_space == gym.spaces.Discrete(model.n_actions) and model.controls.tolist() == list(
-        range(model.n_actions)
-    )
+    numbered = model.controls.tolist() == list(range(model.n_actions))
+    same_actions = numbered and action_space == gym.spaces.Discrete(model.n_actions)
     if observation_space.shape != (model.grid.angles.size,) or not same_actions:
         raise ModelError(f"{model!r} does not fit the spaces {observation_space} and {action_space}.")
 
@@ -165,8 +162,7 @@ def finite_layer(env: gym.Env) -> gym.Env:
 def observations_of_states(env: gym.Env) -> tuple[gym.Env, list[object]]:
     """The outermost layer with finite observations, and what `env` shows in each of that layer's states."""
     stack, finite = layers(env), finite_layer(env)
-    space = Spaces.of(finite).observations
-    observations = [space.values(state) for state in range(space.size)]
+    observations = Spaces.of(finite).observations.listed()
     for wrapper in reversed(stack[: stack.index(finite)]):
         refuse_if_not_markov(wrapper)
         if isinstance(wrapper, gym.ObservationWrapper):
@@ -186,7 +182,7 @@ def _states_as_seen(model: SB3Model, env: object, actions: FiniteSpace) -> tuple
         return TabularEnv(env), list(grid.angles.observations(centres))
     own = FiniteSpace.of(trained)
     if isinstance(env, EnvModel) and own and counts_from_zero(own) and env.spaces == Spaces(own, actions):
-        return TabularEnv(env), [own.values(state) for state in range(own.size)]
+        return TabularEnv(env), own.listed()
     outer = TabularEnv(env) if isinstance(env, MDP) else single_envs(env)[0]
     single, observations = observations_of_states(outer)
     given = outer.observation_space

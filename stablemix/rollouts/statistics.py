@@ -58,7 +58,7 @@ def deviation(rollouts: int, risk: float = RISK) -> float:
     return math.sqrt(math.log(2 / risk) / (2 * rollouts))
 
 
-def tv_band(tv: Floats, floor: float, rollouts: int, reference_error: float = 0.0) -> Floats:
+def tv_band(tv: Floats, floor: float, rollouts: int, reference_error: float) -> Floats:
     """Limits for the true distance: tv - floor - d and tv + d. Noise raises the mean of tv by at most the floor."""
     return np.clip([tv - floor - deviation(rollouts), tv + deviation(rollouts) + reference_error], 0, 1)
 

@@ -5,7 +5,9 @@ from contextlib import suppress
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
+from stablemix.arrays import Floats
 from stablemix.envs.families.assembly import from_outcomes, side_by_side
 from stablemix.errors import ModelError
 from stablemix.mdp import MDP, check_size
@@ -43,7 +45,7 @@ def grid_world(
     return episodic.continuing(np.flatnonzero(np.isin(kind, ["G", "X"])))
 
 
-def _cells(text_map: Any) -> Any:
+def _cells(text_map: str | Sequence[str]) -> NDArray[np.str_]:
     rows = text_map.split() if isinstance(text_map, str) else text_map
     if not isinstance(rows, Sequence) or not all(isinstance(row, str) for row in rows):
         raise ModelError(f"text_map must be a string or a list of strings, not {text_map!r}.")
@@ -105,7 +107,7 @@ def _streets(size: int) -> Sequence[tuple[Hashable, Hashable]]:
     return [((line, k), (line, k + 1)) for line, k in blocks] + [((k, line), (k + 1, line)) for line, k in blocks]
 
 
-def _neighbours(edges: Any) -> dict[Hashable, set[Hashable]]:
+def _neighbours(edges: Iterable[tuple[Hashable, Hashable]]) -> dict[Hashable, set[Hashable]]:
     neighbours: dict[Hashable, set[Hashable]] = {}
     try:
         for one, other in edges:
@@ -118,7 +120,7 @@ def _neighbours(edges: Any) -> dict[Hashable, set[Hashable]]:
     return neighbours
 
 
-def _worth(values: Any, position: Mapping[Hashable, int]) -> Any:
+def _worth(values: Mapping[Hashable, float], position: Mapping[Hashable, int]) -> Floats:
     if not isinstance(values, Mapping):
         raise ModelError(f"values must be a dict from nodes to numbers, not {type(values).__name__}.")
     worth = np.zeros(len(position))
