@@ -354,3 +354,10 @@ def test_errors_name_the_environment_and_not_its_wrappers():
 )
 def test_a_measurement_says_why_the_slem_is_one(chain, why):
     assert f"never mixes: it {why}" in str(sm.measure_mixing(MDP(chain), [0, 0, 0], rollouts=10, seed=0))
+
+
+def test_new_rewards_by_action_leave_an_environments_transitions_alone():
+    mdp = sm.MDP.from_env(gym.make("FrozenLake-v1"))
+    changed = mdp.replace(r=tuple(2 * mdp.r.T), layout="ass")
+    assert abs(changed.P - mdp.P).max() < 1e-15
+    assert changed.r == pytest.approx(2 * mdp.r)

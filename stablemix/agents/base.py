@@ -14,7 +14,7 @@ from stablemix.envs.model import Translation, model_to_plan
 from stablemix.envs.spaces import FiniteSpace, Spaces, name_of_env, space_of
 from stablemix.errors import ModelError
 from stablemix.files import FilePath
-from stablemix.files.archive import check_version
+from stablemix.files.archive import check_version, restoring
 from stablemix.files.disk import naming
 from stablemix.mdp import MDP
 from stablemix.parameters import checked_seed
@@ -155,13 +155,11 @@ class Agent:
         plan, metadata = load_plan(path, "agent")
         agent = cls.__new__(cls)
         with naming(path):
-            try:
-                check_version(metadata["version"], AGENT_VERSION)
+            with restoring("The saved agent"):
+                version = metadata["version"]
+            check_version(version, AGENT_VERSION)
+            with restoring("The saved agent"):
                 agent._restore(plan, metadata, seed)
-            except ModelError:
-                raise
-            except (KeyError, TypeError, ValueError, IndexError) as error:
-                raise ModelError(f"The saved agent is damaged ({error!r}).") from error
         return agent
 
     def _restore(self, plan: Plan, metadata: dict[str, Any], seed: int | None) -> None:

@@ -39,9 +39,6 @@ class LearntModel(Estimate, origin="learnt"):
     def __init__(self, estimate: Estimate, spaces: Spaces, end_reward: float | None) -> None:
         vars(self).update(vars(estimate), spaces=spaces, end_reward=end_reward)
 
-    def __reduce__(self) -> tuple[Any, ...]:
-        return MDP.from_provenance, (MDP(**self.__getstate__()), self.provenance())
-
     def provenance(self) -> dict[str, Any]:
         return super().provenance() | {"origin": "learnt", "spaces": asdict(self.spaces), "end_reward": self.end_reward}
 

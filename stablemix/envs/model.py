@@ -70,9 +70,6 @@ class EnvModel(MDP, origin="environment"):
             raise ValueError(f"{mdp!r} does not fit its spaces")
         vars(self).update(mdp.__getstate__(), spaces=spaces, endings=endings)
 
-    def __reduce__(self) -> tuple[object, ...]:
-        return MDP.from_provenance, (MDP(**self.__getstate__()), self.provenance())
-
     def provenance(self) -> dict[str, Any]:
         assert isinstance(self.spaces, Spaces)
         return {
@@ -87,7 +84,7 @@ class EnvModel(MDP, origin="environment"):
 
     def replace(self, **changes: Any) -> MDP:
         """A changed copy. It keeps the spaces if its shape is the same, and the endings if its transitions are."""
-        changed = MDP(**self.__getstate__() | changes)
+        changed = super().replace(**changes)
         if changed.mask.shape != self.mask.shape:
             return changed
         endings = None if "P" in changes else self.endings

@@ -3,7 +3,8 @@
 import json
 import math
 import zipfile
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -101,22 +102,31 @@ def _load_array(archive: zipfile.ZipFile, name: str) -> np.ndarray:
     return array
 
 
+@contextmanager
+def restoring(what: str) -> Iterator[None]:
+    """Turn the errors that wrong metadata or arrays cause in the block into a `ModelError` that says so."""
+    try:
+        yield
+    except KeyError as error:
+        raise ModelError(f"{what} is damaged: it lacks {error}.") from error
+    except (TypeError, ValueError, IndexError, OverflowError, RecursionError) as error:
+        raise ModelError(f"{what} is damaged: {error}") from error
+
+
 def split_manifest(arrays: Arrays, kind: str | tuple[str, ...]) -> tuple[Arrays, Metadata]:
     """Check an archive's version and kind, and part its metadata from its arrays."""
     kinds = (kind,) if isinstance(kind, str) else kind
     wanted = " or ".join(kinds)
     if MANIFEST not in arrays:
         raise ModelError(f"This .npz file was not written by stablemix, so it holds no saved {wanted}.")
-    try:
+    with restoring("The file's manifest"):
         manifest = json.loads(arrays[MANIFEST].tobytes())
-        check_version(manifest["version"], ARCHIVE_VERSION)
+        version = manifest["version"]
+    check_version(version, ARCHIVE_VERSION)
+    with restoring("The file's manifest"):
         found, metadata = manifest["kind"], dict(manifest["facts"])
-        if manifest["version"] == 1:
+        if version == 1:
             _upgrade_version_1(metadata)
-    except ModelError:
-        raise
-    except (KeyError, TypeError, ValueError, RecursionError) as error:
-        raise ModelError(f"The file's manifest is damaged ({error!r}).") from error
     if found not in kinds:
         raise ModelError(f"The file holds a saved {found}, not a saved {wanted}.")
     return {name: array for name, array in arrays.items() if name != MANIFEST}, metadata
@@ -181,16 +191,12 @@ def unpack_mdp(arrays: Arrays, metadata: Metadata) -> MDP:
     Raises:
         ModelError: If a part is missing or damaged.
     """
-    try:
+    with restoring("The saved model"):
         own = metadata["mdp"]
         given: dict[str, Any] = {name: arrays[f"mdp_{name}"] for name in ("r", "mask", "initial")}
         given |= {name: _unpack_labels(own[name]) for name in ("states", "actions")}
         mdp = MDP(_unpack_transitions(arrays), **given, **{name: own[name] for name in SETTINGS})
         return mdp if own["provenance"] is None else MDP.from_provenance(mdp, own["provenance"])
-    except KeyError as error:
-        raise ModelError(f"The saved model is incomplete: it lacks {error}.") from error
-    except (TypeError, ValueError, IndexError, OverflowError, RecursionError) as error:
-        raise ModelError(f"The saved model is damaged: {error}") from error
 
 
 def _unpack_transitions(arrays: Arrays) -> Sparse:

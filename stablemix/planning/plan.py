@@ -219,7 +219,7 @@ class Plan(PlanRecord):
         count, every = self._plotted_times(steps, longest)
         curves = {}
         for name, result in self._compared().items():
-            legend = f"{name}: gain {result.gain:.4g}, recovery time {format_steps(times[name])}"
+            legend = f"{name}: gain {result.gain:.4g}, mixing time {format_steps(times[name])}"
             settled = result.response(result.chain.period - 1, result.steady_cycle(law)[0], quantity)
             curves[legend] = result.response(count, law, quantity, every=every), settled
         origin = self.mdp.name_state(law.argmax()) if law.max() == 1 else "the given law"

@@ -7,9 +7,9 @@ from typing import Any, TypeVar
 import numpy as np
 
 from stablemix.criteria import Custom
-from stablemix.errors import ModelError
 from stablemix.evaluation import Evaluation
 from stablemix.files import FilePath, pack_mdp, read_archive, unpack_mdp, write_archive
+from stablemix.files.archive import restoring
 from stablemix.files.disk import naming
 from stablemix.planning.limit import Limit
 from stablemix.planning.options import Request
@@ -42,16 +42,14 @@ def read_plan(cls: type[P], path: FilePath, kind: str | tuple[str, ...]) -> tupl
     arrays, metadata = read_archive(path, kind)
     with naming(path):
         mdp = unpack_mdp(arrays, metadata)
-        try:
-            limits = [Limit(arrays[f"limit_{number}"], **each) for number, each in enumerate(metadata["limits"])]
-            options = metadata["request"] | {name: arrays.get(name) for name in LAWS} | {"limits": limits}
-            request = Request()
-            if options["criterion"] == Custom.name:  # its function was not saved
-                request = Request(replace(request.goal, criterion=options.pop("criterion")))
-            policies = zip(metadata["stages"], arrays["policies"], strict=True)
-            stages = {name: Evaluation(mdp, policy) for name, policy in policies}
-            trace = Trace(tuple(metadata["history"]), metadata["surrogate_value"], metadata["surrogate_gap"])
-            plan = cls(mdp, stages, metadata["stage"], metadata["status"], request.given(mdp, **options), trace)
-            return plan, metadata["extra"]
-        except (KeyError, TypeError, ValueError) as error:
-            raise ModelError(f"The saved plan is damaged ({error!r}).") from error
+    with naming(path), restoring("The saved plan"):
+        limits = [Limit(arrays[f"limit_{number}"], **each) for number, each in enumerate(metadata["limits"])]
+        options = metadata["request"] | {name: arrays.get(name) for name in LAWS} | {"limits": limits}
+        request = Request()
+        if options["criterion"] == Custom.name:  # its function was not saved
+            request = Request(replace(request.goal, criterion=options.pop("criterion")))
+        policies = zip(metadata["stages"], arrays["policies"], strict=True)
+        stages = {name: Evaluation(mdp, policy) for name, policy in policies}
+        trace = Trace(tuple(metadata["history"]), metadata["surrogate_value"], metadata["surrogate_gap"])
+        plan = cls(mdp, stages, metadata["stage"], metadata["status"], request.given(mdp, **options), trace)
+        return plan, metadata["extra"]

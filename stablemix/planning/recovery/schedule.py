@@ -16,6 +16,7 @@ from stablemix.arrays import Floats, Ints, as_floats, read_only
 from stablemix.errors import ModelError
 from stablemix.evaluation import Evaluation, evaluate
 from stablemix.files import FilePath, pack_mdp, read_archive, unpack_mdp, write_archive, write_rows
+from stablemix.files.archive import restoring
 from stablemix.files.cells import portable_labels
 from stablemix.files.disk import naming
 from stablemix.files.export import state_columns
@@ -337,17 +338,15 @@ class Schedule:
         arrays, facts = read_archive(path, "schedule")
         with naming(path):
             mdp = unpack_mdp(arrays, facts)
-            try:
-                then, start = evaluate(mdp, arrays["then"]), mdp.law(arrays["start"])
-                listed = zip(arrays["quantities"], facts["limits"], strict=True)
-                given = [Limit(each, name=str(name), at_least=low, at_most=high) for each, (name, low, high) in listed]
-                policies = np.reshape(list(map(mdp.core.as_policy, arrays["policies"])), (-1, *mdp.core.r.shape))
-                prices = _checked_prices(arrays["level_prices"], arrays["final_prices"], mdp.core.n_states)
-                limits, status = checked_limits(mdp, given), str(facts["status"])
-                then_is_optimal = bool(facts["then_is_optimal"])
-                schedule = cls(then, start, policies, facts["epsilon"], limits, prices, status, then_is_optimal)
-            except (KeyError, TypeError, ValueError) as error:
-                raise ModelError(f"The saved schedule is damaged ({error!r}).") from error
+        with naming(path), restoring("The saved schedule"):
+            then, start = evaluate(mdp, arrays["then"]), mdp.law(arrays["start"])
+            listed = zip(arrays["quantities"], facts["limits"], strict=True)
+            given = [Limit(each, name=str(name), at_least=low, at_most=high) for each, (name, low, high) in listed]
+            policies = np.reshape(list(map(mdp.core.as_policy, arrays["policies"])), (-1, *mdp.core.r.shape))
+            prices = _checked_prices(arrays["level_prices"], arrays["final_prices"], mdp.core.n_states)
+            limits, status = checked_limits(mdp, given), str(facts["status"])
+            then_is_optimal = bool(facts["then_is_optimal"])
+            schedule = cls(then, start, policies, facts["epsilon"], limits, prices, status, then_is_optimal)
         schedule.set_random_seed(seed)
         return schedule
 
