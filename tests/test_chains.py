@@ -158,7 +158,7 @@ def test_a_failed_eigensolver_is_never_silent(monkeypatch):
     small = random_chain(300, 3, 0)
     assert slem(small) == pytest.approx(plain_slem(small.toarray()), abs=1e-9)
     with pytest.warns(UserWarning, match="did not converge"):
-        slem(random_chain(3000, 3, 0))
+        slem(random_chain(3100, 3, 0))
 
 
 @pytest.mark.parametrize("n", [12, 600])

@@ -43,7 +43,7 @@ def test_what_never_mixes():
 
 def test_a_costly_mean_is_marked_as_a_lower_bound(monkeypatch):
     monkeypatch.setattr(mixing, "PATIENCE", 0)
-    monkeypatch.setattr(decay, "QUICK", 0)
+    monkeypatch.setattr(decay, "ALL_STARTS", 0)
     result = of_chain(random_chain(400, 3, 2))
     bound, exact = result.mean_mixing_time(), result.mean_mixing_time(exact=True)
     assert f"{bound}".startswith(">=") and not f"{exact}".startswith(">=")
@@ -52,8 +52,8 @@ def test_a_costly_mean_is_marked_as_a_lower_bound(monkeypatch):
 
 @pytest.mark.parametrize("seed", range(3))
 def test_the_screen_finds_starts_that_the_likely_ones_miss(monkeypatch, seed):
-    monkeypatch.setattr(decay, "QUICK", 0)
-    monkeypatch.setattr(decay, "SQUARED_STATES", 0)
+    monkeypatch.setattr(decay, "ALL_STARTS", 0)
+    monkeypatch.setattr(decay, "LARGE", 0)
     monkeypatch.setattr(decay, "likely_starts", lambda *_: np.arange(2))
     matrix, answers = random_chain(200, 2, seed), []
     for threads in (1, 3):

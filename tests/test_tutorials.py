@@ -72,9 +72,9 @@ def check_refinement_finds_what_the_posters_program_misses(researcher):
 
 
 def check_the_criterion_matters(researcher):
-    refined, generous = researcher["refined"], researcher["curve"][-1]
-    assert generous.slem > refined.slem
-    assert generous.mixing_time() < refined.mixing_time() and generous.gain > refined.gain
+    by_slem, by_mean = researcher["by_slem"], researcher["curve"][2]
+    assert by_slem.gain == pytest.approx(by_mean.gain, rel=1e-3)
+    assert by_slem.slem < by_mean.slem and by_slem.mixing_time() > by_mean.mixing_time()
 
     custom, default = researcher["custom"], researcher["agent"].plan
     assert custom.figure() < custom.figure(default) and custom.mixing_time() > default.mixing_time()

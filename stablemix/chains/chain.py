@@ -12,6 +12,7 @@ from stablemix.chains import decay, mixing, periods, structure
 from stablemix.chains.cycle_spectrum import cycle_mode, cycle_norm
 from stablemix.chains.iteration import settled_average
 from stablemix.chains.long_run import LongRun
+from stablemix.chains.sizes import SMALL
 from stablemix.chains.spectrum import Mode, scaled, slowest_mode
 from stablemix.errors import ModelError
 from stablemix.threads import one_blas_thread
@@ -167,7 +168,7 @@ class Chain:
 
     def quick_time(self, epsilon: float = 0.25, start: Floats | None = None) -> int | float:
         """The mixing time where that is cheap, and otherwise a lower bound from the likely worst starts."""
-        if self.n <= decay.DENSE_STATES or not self.converges:
+        if self.n <= SMALL or not self.converges:
             return self.mixing_time(epsilon, start)
         return self._decay(start, epsilon).time(epsilon)
 
@@ -175,7 +176,7 @@ class Chain:
         """Likewise for the mean mixing time."""
         if self._lasting_distance(start) > SMALLEST_EPSILON:
             return math.inf
-        return self._decay(start, decay.NEGLIGIBLE).area()
+        return self._decay(start, decay.ROUGH).area()
 
     def slowest(self, epsilon: float, start: Floats | None = None, patience: float = mixing.PATIENCE) -> mixing.Mixing:
         """The mixing time and the starts that take it. It is exact if that takes at most `patience` seconds."""

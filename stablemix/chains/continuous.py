@@ -14,6 +14,7 @@ from stablemix.chains.arnoldi import Vectors, random_vector
 from stablemix.chains.chain import SMALLEST_EPSILON, Chain, check_epsilon
 from stablemix.chains.linear import Pattern
 from stablemix.chains.radius import Deflated
+from stablemix.chains.sizes import SMALL
 from stablemix.chains.spectrum import Mode, eigenvalues, scaled, spectral_norm
 from stablemix.chains.uniformisation import Crossing, Propagator, SmoothDecay
 from stablemix.errors import ModelError
@@ -155,7 +156,7 @@ class ContinuousChain(Chain):
         key = None if start is None else start.tobytes(), levels
         if key not in self._smooth:
             propagator, motion = Propagator(self.forward), self._motion(start)
-            if start is None and self.n > decay.DENSE_STATES:
+            if start is None and self.n > SMALL:
                 states = decay.likely_starts(motion, min(levels))
             else:
                 states = np.arange(self.n if start is None else 1)

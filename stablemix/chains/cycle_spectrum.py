@@ -17,10 +17,9 @@ from stablemix.arrays import Floats, Ints, Sparse
 from stablemix.chains.arnoldi import affordable_restarts, dominant_vectors, random_vector
 from stablemix.chains.long_run import LongRun
 from stablemix.chains.radius import EPS, Deflated, Number, Radius, radius
+from stablemix.chains.sizes import MEDIUM
 from stablemix.chains.spectrum import Mode, scaled, slowest_mode, spectral_norm
 from stablemix.chains.structure import Blocks, blocks
-
-DENSE_HOUR = 500  # states in an hour, up to which the product is formed
 
 
 class Hour(NamedTuple):
@@ -74,7 +73,7 @@ def _class_mode(matrix: Sparse, phase: Ints) -> Mode:
     u = LongRun(matrix, blocks(matrix)).log_masses / 2
     cycle = hours(scaled(matrix, u), u, phase)
     moves, period = [hour.move for hour in cycle], len(cycle)
-    found, rate = _by_product(moves) if len(moves[0].right) <= DENSE_HOUR else _by_arnoldi(moves)
+    found, rate = _by_product(moves) if len(moves[0].right) <= MEDIUM else _by_arnoldi(moves)
     modulus = abs(found.eigenvalue)
     if found.error >= modulus:
         return Mode(0j, rate * (modulus + found.error) ** (1 / period))

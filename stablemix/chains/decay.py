@@ -12,22 +12,25 @@ from typing import NamedTuple, TypeVar
 import numpy as np
 
 from stablemix.arrays import Floats, Ints, Sparse, summing
+from stablemix.chains.sizes import LARGE, SMALL
+from stablemix.chains.structure import unsigned
 from stablemix.deadline import check_deadline
 from stablemix.errors import ModelError
 from stablemix.progress import progress_bar
 
 T = TypeVar("T")
 
-DENSE_STATES = 128  # up to here dense products are quick enough, and numba is never loaded
-SQUARED_STATES = 3000  # up to here M can be squared, at about a second a time
 BLOCK = 8  # starts that are stepped together: 64 bytes a state, one cache line
 NEGLIGIBLE = 1e-4  # the rest of a decay is taken to be geometric, which is good to about a tenth of this
+ROUGH = 2e-3  # the same, where policies are only compared
 FRAMES = 64  # a decay that is too long to step through is sampled this often for each doubling of t
+ROUGH_FRAMES = 16  # a small chain's rough decay is sampled from the first, and is still good to about 1e-3
 
 # Rough seconds on one core. They only choose among methods, so a result never depends on a clock.
 BLOCK_PRODUCT = 5e-10  # for each stored entry, with a whole block
 DENSE_PRODUCT = 5e-11  # for each multiplication
-QUICK = 0.03  # all starts are tried without being asked, up to this cost
+ALL_STARTS = 0.004  # all starts are tried without being asked, up to this cost
+QUICK = 0.03  # the likely starts are refined, up to this cost
 LONGEST_WALK = 5.0  # for one block
 
 
@@ -101,7 +104,7 @@ def distances(deviations: Floats) -> Floats:
 
 def step(matrix: Sparse, vectors: Floats, steps: int) -> tuple[Floats, Floats]:
     """The vectors after so many products with the matrix, and half their L1 norms after each."""
-    if len(vectors) <= DENSE_STATES:
+    if len(vectors) <= SMALL:
         dense, history = matrix.toarray(), np.empty((steps, *vectors.shape))
         for later in history:
             vectors = np.dot(dense, vectors, out=later)
@@ -109,14 +112,14 @@ def step(matrix: Sparse, vectors: Floats, steps: int) -> tuple[Floats, Floats]:
     from stablemix.chains import lanes
 
     count, pair = vectors.shape[1], lanes.history_from(vectors, 2, matrix.dtype.type)
-    norms = lanes.advance(matrix, pair, steps)
+    norms = lanes.advance(unsigned(matrix), pair, steps)
     return pair[steps % 2, :, :count].astype(float), norms[:, :count].astype(float) / 2
 
 
 def follow(forward: Sparse, deviations: Floats, until: float, most: float) -> tuple[Floats, Floats]:
     """Step until every TV is at most `until`, or `most` times. Returns TV by step and column, and the deviations."""
     found, done = [distances(deviations)[None]], 0
-    longest = 32 if len(deviations) <= DENSE_STATES else 1024  # the dense history stays in the cache
+    longest = 32 if len(deviations) <= SMALL else 1024  # the dense history stays in the cache
     while found[-1][-1].max() > until and done < most:
         check_deadline()
         steps = int(min(max(8, done // 4), longest, most - done))
@@ -134,35 +137,39 @@ def seconds_for_all(forward: Sparse, steps: float) -> float:
 def affordable_steps(forward: Sparse) -> int:
     """Past this many steps, squaring is quicker or the time is spent."""
     n = forward.shape[0]
-    seconds = min(LONGEST_WALK, 20 * n**3 * DENSE_PRODUCT) if n <= SQUARED_STATES else LONGEST_WALK
-    return 1024 if n <= DENSE_STATES else max(1024, int(seconds / ((forward.nnz + 2 * n) * BLOCK_PRODUCT)))
+    seconds = min(LONGEST_WALK, 20 * n**3 * DENSE_PRODUCT) if n <= LARGE else LONGEST_WALK
+    return 1024 if n <= SMALL else max(1024, int(seconds / ((forward.nnz + 2 * n) * BLOCK_PRODUCT)))
 
 
 def quickly(motion: Motion, until: float) -> Decay:
     """From the given law, or from every start if that is cheap, and otherwise from the likely worst."""
     n = len(motion.steady)
-    if motion.start is not None or n <= DENSE_STATES:
+    if motion.start is not None or n <= SMALL:
         return _of_states(motion, np.arange(n if motion.start is None else 1), until, True)
     found = _of_states(motion, likely_starts(motion, until), until, False)
-    if found.is_finished and seconds_for_all(motion.forward, found.times[-1]) <= QUICK:
+    if found.is_finished and seconds_for_all(motion.forward, found.times[-1]) <= ALL_STARTS:
         return of_all_starts(motion, until)
     return found
 
 
 def _of_states(motion: Motion, states: Ints, until: float, is_exact: bool) -> Decay:
-    curves, deviations = follow(motion.forward, motion.deviations(states), until, affordable_steps(motion.forward))
+    is_rough = until >= ROUGH and len(motion.steady) <= SMALL
+    frames, most = (ROUGH_FRAMES, 2 * ROUGH_FRAMES) if is_rough else (FRAMES, affordable_steps(motion.forward))
+    curves, deviations = follow(motion.forward, motion.deviations(states), until, most)
     times = np.arange(len(curves), dtype=float)
-    if curves[-1].max() > until and len(deviations) <= SQUARED_STATES:
-        later_times, later = zip(*_by_strides(motion.forward, deviations, times[-1], until), strict=True)
+    if curves[-1].max() > until and len(deviations) <= LARGE:
+        later_times, later = zip(*_by_strides(motion.forward, deviations, times[-1], until, frames), strict=True)
         times, curves = np.r_[times, later_times], np.vstack([curves, later])
     return Decay(times, curves.max(axis=1), states[curves.argmax(axis=1)], until, is_exact)
 
 
-def _by_strides(forward: Sparse, deviations: Floats, t: float, until: float) -> Iterator[tuple[float, Floats]]:
+def _by_strides(
+    forward: Sparse, deviations: Floats, t: float, until: float, frames: int
+) -> Iterator[tuple[float, Floats]]:
     """(t, TV of each column), with a stride that doubles whenever t does."""
     power, stride = forward.toarray(), 1.0
     while t < 1e300:
-        while 2 * stride * FRAMES <= t:
+        while 2 * stride * frames <= t:
             check_deadline()
             power, stride = squared(power), 2 * stride
         t, deviations = t + stride, power @ deviations
@@ -212,7 +219,7 @@ def _distinct(states: list[np.integer]) -> Ints:
 def in_blocks(work: Callable[[Ints], T], states: Ints, size: int) -> Iterator[tuple[Ints, T]]:
     """Each block of states with its result, in order. Blocks share nothing, so the threads change no result."""
     blocks = np.split(states, np.arange(size, len(states), size))
-    if len(states) <= DENSE_STATES:
+    if len(states) <= SMALL:
         yield from zip(blocks, map(work, blocks), strict=True)
         return
     from stablemix.chains.lanes import THREADS
@@ -234,7 +241,7 @@ def of_all_starts(motion: Motion, until: float, most: float = math.inf) -> Decay
         return curves.max(axis=1), states[curves.argmax(axis=1)]
 
     n, highest, slowest = len(motion.steady), np.zeros(0), np.zeros(0, dtype=int)
-    for _, (curve, starts) in in_blocks(worst, np.arange(n), n if n <= DENSE_STATES else 2 * BLOCK):
+    for _, (curve, starts) in in_blocks(worst, np.arange(n), n if n <= SMALL else 2 * BLOCK):
         if len(curve) > len(highest):
             (highest, slowest), (curve, starts) = (curve, starts), (highest, slowest)
         higher = np.flatnonzero(curve > highest[: len(curve)])

@@ -10,8 +10,8 @@ from stablemix.arrays import Floats
 
 Matrix: TypeAlias = Floats | sp.csr_array | sp.csc_array
 
-ROUND = 8  # steps between checks
-MOST_ROUNDS = 100  # a chain that needs more is quicker to solve by other means
+ROUND = 4  # steps between checks
+MOST_ROUNDS = 200  # a chain that needs more is quicker to solve by other means
 
 
 def settled(advance: Callable[[Floats], tuple[Floats, float]], vector: Floats, tolerance: float) -> Floats | None:
@@ -22,9 +22,9 @@ def settled(advance: Callable[[Floats], tuple[Floats, float]], vector: Floats, t
         if error <= tolerance:
             return vector
         errors.append(error)
-        if done >= 3:
-            shrinkage = min(error / errors[-3], 1)  # in two rounds
-            final_error = error * shrinkage ** ((MOST_ROUNDS - done) / 2)
+        if done >= 7:
+            shrinkage = min(error / errors[-5], 1)  # in four rounds
+            final_error = error * shrinkage ** ((MOST_ROUNDS - done) / 4)
             if not final_error <= tolerance:
                 break
     return None
@@ -72,7 +72,7 @@ def settled_average(matrix: Matrix, reward: Floats) -> float | None:
         values = after(matrix, values, ROUND)
         return values, float(np.ptp(values))
 
-    first = after(matrix, reward, ROUND)
+    first = after(matrix, reward, 2 * ROUND)
     values = settled(advance, first, 2e-13 * reward_scale(reward, float(np.median(first))))
     return None if values is None else offset + common_offset(values)  # so a gain of 0 is exactly 0
 

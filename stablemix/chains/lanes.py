@@ -14,15 +14,17 @@ from numba.core import cgutils, types
 from numba.extending import models, register_model
 from numpy.typing import NDArray
 
-from stablemix.arrays import Sparse
+from stablemix.arrays import Floats, Ints
 from stablemix.chains.compiling import compiled
-from stablemix.chains.structure import unsigned
+from stablemix.chains.structure import Rows
 
 Reals = NDArray[np.floating]
+Width = tuple[int, ...]  # its length is the number of lanes, which is thus known when compiling
 
 intrinsic: Any = numba.extending.intrinsic  # its stubs do not know that numba passes the first argument
 
 THREADS: int = numba.config.NUMBA_NUM_THREADS  # type: ignore[attr-defined]
+CACHED_BYTES = 2**20  # of a history, whose products are summed in one pass
 TINY = 1e-30  # every sum starts here, which keeps it clear of the subnormal numbers that processors are slow at
 
 
@@ -54,7 +56,7 @@ def _call(builder: Any, name: str, *vectors: Any) -> Any:
 
 @intrinsic
 def _spread(_: Any, number: Any, width: Any) -> Any:
-    """One number in every lane. The width is the length of a tuple, so that it is known when compiling."""
+    """One number in every lane."""
 
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         empty, zero = context.get_value_type(signature.return_type)(None), ir.IntType(32)(0)
@@ -106,22 +108,62 @@ def _total(_: Any, lanes: Any) -> Any:
     return lanes.dtype(lanes), emit
 
 
+@compiled(inline="always")
+def _add_row(matrix: Rows, row: int, vectors: Reals, total: Any, width: Width) -> Any:
+    """total + matrix[row] @ vectors."""
+    for entry in range(matrix.starts[row], matrix.starts[row + 1]):
+        total = _multiply_add(_spread(matrix.data[entry], width), _load(vectors, matrix.columns[entry], width), total)
+    return total
+
+
 @compiled(nogil=True)
-def _advance(starts: Any, columns: Any, data: Any, history: Any, norms: Any, width: Any) -> None:
-    tiny = _spread(data.dtype.type(TINY), width)
+def _advance(matrix: Rows, history: Reals, norms: Reals, width: Width) -> None:
+    tiny = _spread(matrix.data.dtype.type(TINY), width)
     for t in range(len(norms)):
         now, later, norm = history[t % len(history)], history[(t + 1) % len(history)], tiny
-        for row in range(len(starts) - 1):
-            total = tiny
-            for entry in range(starts[row], starts[row + 1]):
-                total = _multiply_add(_spread(data[entry], width), _load(now, columns[entry], width), total)
+        for row in range(len(now)):
+            total = _add_row(matrix, row, now, tiny, width)
             _store(later, row, total)
             norm = _add_size(norm, total)
         _store(norms, t, norm)
 
 
 @compiled(nogil=True)
-def _add_products(starts: Any, columns: Any, lefts: Any, rights: Any, sums: Any, width: Any) -> None:
+def alternate(
+    matrices: tuple[Rows, Rows], q: Reals, phase: Ints, momentum: float, history: Reals, width: Width
+) -> Floats:
+    """log ‖xₜ‖ for x₁ = N x₀, x₂ = Nᵀ x₁ − m x₀, x₃ = N x₂ − m x₁, ..., where N = S − Σₖ qₖ qₖ₊₁ᵀ.
+
+    `matrices` are S and Sᵀ, and qₖ is q on hour k. `history[t % 2, t // 2]` gets xₜ / ‖xₜ‖, in single precision.
+    """
+    tiny, period, size = _spread(np.float32(TINY), width), phase.max() + 1, np.inf
+    logs, along = np.zeros(2 * history.shape[1] - 1), np.empty((period + 2, len(width)), np.float32)
+    for t in range(len(logs) - 1):
+        now, later = history[t % 2, t // 2], history[1 - t % 2, (t + 1) // 2]
+        earlier = history[1 - t % 2, (t - 1) // 2] if t else now
+        along[:] = 0  # qₖᵀ xₜ is in row k + 1, and the hours wrap round
+        for row in range(len(now)):
+            total = _multiply_add(_spread(q[row], width), _load(now, row, width), _load(along, phase[row] + 1, width))
+            _store(along, phase[row] + 1, total)
+        along[0], along[-1] = along[-2], along[1]
+        matrix, shift = matrices[t % 2], 0 if t % 2 else 2
+        drag, squares = _spread(np.float32(-momentum / size), width), tiny
+        for row in range(len(now)):
+            total = _multiply_add(drag, _load(earlier, row, width), tiny)
+            total = _multiply_add(_spread(-q[row], width), _load(along, phase[row] + shift, width), total)
+            total = _add_row(matrix, row, now, total, width)
+            _store(later, row, total)
+            squares = _multiply_add(total, total, squares)
+        size = np.sqrt(_total(squares))
+        shrinkage = _spread(np.float32(1 / size), width)
+        for row in range(len(now)):
+            _store(later, row, _multiply_add(shrinkage, _load(later, row, width), tiny))
+        logs[t + 1] = logs[t] + np.log(size)
+    return logs
+
+
+@compiled(nogil=True)
+def _add_products(starts: Ints, columns: Ints, lefts: Reals, rights: Reals, sums: Reals, width: Width) -> None:
     zero, n, last = _spread(lefts.dtype.type(0), width), len(starts) - 1, len(lefts) - 1
     for row in range(n):
         for entry in range(starts[row], starts[row + 1]):
@@ -132,20 +174,22 @@ def _add_products(starts: Any, columns: Any, lefts: Any, rights: Any, sums: Any,
             sums[entry] += _total(total)
 
 
-def advance(matrix: Sparse, history: Reals, steps: int) -> Reals:
+def advance(matrix: Rows, history: Reals, steps: int) -> Reals:
     """history[t + 1] = matrix @ history[t], `steps` times, going round if history is shorter.
 
     Returns the L1 norm of each vector after each step. The matrix and the history must have one dtype.
     """
     norms = np.empty((steps, history.shape[2]), dtype=history.dtype)
-    _advance(*unsigned(matrix), history, norms, (0,) * history.shape[2])
+    _advance(matrix, history, norms, (0,) * history.shape[2])
     return norms
 
 
-def add_products(pattern: Sparse, lefts: Reals, rights: Reals, sums: Reals) -> None:
+def add_products(pattern: Rows, lefts: Reals, rights: Reals, sums: Reals) -> None:
     """Add Σₜ lefts[−1 − t] @ rights[t]ᵀ to `sums`, on the pattern's entries alone. The arrays must be contiguous."""
-    starts, columns, _ = unsigned(pattern)
-    _add_products(starts, columns, lefts, rights, sums, (0,) * lefts.shape[2])
+    count, leg = len(lefts), max(4, CACHED_BYTES // lefts[0].nbytes)
+    for done in range(0, count, leg):
+        parts = lefts[max(count - done - leg, 0) : count - done], rights[done : done + leg]
+        _add_products(pattern.starts, pattern.columns, *parts, sums, (0,) * lefts.shape[2])
 
 
 def history_from(vectors: Reals, length: int, dtype: type[np.floating]) -> Reals:

@@ -15,16 +15,17 @@ from scipy.linalg import lapack
 from scipy.sparse.linalg import LinearOperator, bicgstab, spilu, splu
 
 from stablemix.arrays import Floats, Ints, Sparse, group_sums, peak, row_of_entries, with_data
+from stablemix.chains.sizes import MEDIUM, SMALL
 from stablemix.chains.structure import band_positions, front_widths
 
 Solve: TypeAlias = Callable[[Floats, bool], Floats]  # (b, left) -> y with A y = b, or with y A = b
 
-DENSE_LU_STATES = 130  # up to here a dense LU costs less than looking for a sparse order
-FILLED_LU_STATES = 700  # up to here a dense LU beats Krylov methods on a graph that fills in
 WIDEST_BAND = 250  # past this, SuperLU's fill-reducing order beats the banded LU
 CHEAP_BAND_WORK = 200  # multiplications per entry: such an LU costs less than the search for a better order
 MOST_BAND_ENTRIES = 1e8  # 800 MB
 MOST_LU_WORK = 2e9  # multiplications: about a second
+ITERATION_WORK = 3000  # a dense LU's n³ that takes as long as an entry's part in a few hundred steps
+STEP_OVERHEAD = 5000  # entries that take as long as calling a sparse product
 KRYLOV_STEPS = 500  # a run that needs more is better served by a stronger preconditioner
 KRYLOV_RUNS = 3  # BiCGSTAB's own residual drifts from the true one, and a restart resets it
 MOST_VISITS = 100  # to any state between two visits to its pin: each factor of 10 can cost a digit
@@ -73,7 +74,7 @@ class Pattern:
     @cached_property
     def method(self) -> str:
         """Elimination fills in on graphs with no small separators, and there Krylov methods are quick."""
-        if self.n <= DENSE_LU_STATES or self.graph.nnz > self.n**2 / 3:
+        if self.n <= SMALL or self.graph.nnz > self.n**2 / 3:
             return "dense"
         below, above = self.band[2:]
         if max(below, above) <= min(WIDEST_BAND, self.n // 4) and self.n * (2 * below + above) < MOST_BAND_ENTRIES:
@@ -81,7 +82,13 @@ class Pattern:
         width = self.front_width
         if width <= min(3 * np.sqrt(self.n), self.n / 10):
             return "sparse" if self.n * width**2 <= MOST_LU_WORK else "incomplete"
-        return "dense" if self.n <= FILLED_LU_STATES or self.graph.nnz > self.n**2 / 20 else "krylov"
+        return "dense" if self.n <= MEDIUM or self.graph.nnz > self.n**2 / 20 else "krylov"
+
+    @property
+    def is_worth_iterating(self) -> bool:
+        """Whether the solver costs more than the few hundred steps in which a chain on such a graph usually mixes."""
+        is_dear = self.method == "dense" and self.n**3 > ITERATION_WORK * (self.graph.nnz + STEP_OVERHEAD)
+        return is_dear or self.method == "krylov"
 
     @property
     def iterative(self) -> bool:

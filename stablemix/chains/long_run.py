@@ -11,12 +11,12 @@ from stablemix.arrays import Floats, Sparse, group_sums, row_of_entries, with_da
 from stablemix.chains.elimination import Elimination
 from stablemix.chains.iteration import common_offset
 from stablemix.chains.linear import MOST_PINS, MOST_VISITS, WIDEST_BAND, Pattern, Pinned, Solve, heavily_pinned
+from stablemix.chains.sizes import MEDIUM
 from stablemix.chains.structure import Blocks
 
 SOLVER_TOLERANCE = 1e-9  # on a system whose solution is known to be 1
 UNDERFLOW = 1e-280  # masses below this may have passed through subnormal numbers
 OVERFLOW = 1e250  # totals from here on count as infinite
-COMPILED_STATES = 700  # up to here an LU takes milliseconds, which does not repay importing numba
 # What the solvers cost, in multiplications of an LU for each entry of the chain.
 FEW_SWEEPS_WORK = 1000
 MULTILEVEL_WORK = 4000
@@ -55,7 +55,7 @@ class LongRun:
         _, _, below, above = self.pattern.given_band
         n = self.pattern.n
         self.band_work = n * below * above / matrix.nnz if max(below, above) <= WIDEST_BAND else np.inf
-        self._narrow = n <= COMPILED_STATES or self.band_work <= FEW_SWEEPS_WORK
+        self._narrow = n <= MEDIUM or self.band_work <= FEW_SWEEPS_WORK
         if (self._narrow or like is Method.LU) and not self.fills_in:
             self.method = Method.LU
         else:
@@ -77,7 +77,7 @@ class LongRun:
     def fills_in(self) -> bool:
         """Whether elimination would cost more than the iterative solvers."""
         pattern = self.pattern
-        if pattern.method == "sparse" and pattern.n > COMPILED_STATES:
+        if pattern.method == "sparse" and pattern.n > MEDIUM:
             return pattern.n * pattern.front_width**2 > MULTILEVEL_WORK * self.matrix.nnz
         return pattern.iterative
 

@@ -13,6 +13,7 @@ import numpy as np
 from stablemix.arrays import Floats, Ints, Sparse
 from stablemix.chains import decay
 from stablemix.chains.decay import Decay, Motion
+from stablemix.chains.sizes import LARGE, SMALL
 from stablemix.deadline import check_deadline
 
 PATIENCE = 12.0  # rough seconds on one core that an exact time may take, unless it is insisted on
@@ -58,7 +59,7 @@ def evolve(forward: Sparse, laws: Floats) -> Iterator[Floats]:
 def time_of(motion: Motion, epsilon: float, quick: Callable[[], Decay], patience: float, doublings: int) -> Mixing:
     """Exact if that fits in `patience`, and otherwise the lower bound that the `quick` decay gives."""
     n = len(motion.steady)
-    if n <= decay.DENSE_STATES:
+    if n <= SMALL:
         return _by_squaring(motion, epsilon, doublings)
     known = quick()
     steps = known.time(epsilon)
@@ -67,7 +68,7 @@ def time_of(motion: Motion, epsilon: float, quick: Callable[[], Decay], patience
     if known.is_exact and last + 1 < len(known.times) and known.times[last + 1] == max(steps, 1):
         return likely
     stepping = decay.seconds_for_all(motion.forward, steps) / 2 if motion.start is None else math.inf
-    squaring = 2 * math.log2(steps + 2) * n**3 * decay.DENSE_PRODUCT if n <= decay.SQUARED_STATES else math.inf
+    squaring = 2 * math.log2(steps + 2) * n**3 * decay.DENSE_PRODUCT if n <= LARGE else math.inf
     if min(stepping, squaring) > patience or min(stepping, squaring) == math.inf:
         return likely._replace(steps=AtLeast(steps))
     return _by_stepping(motion, epsilon, likely) if stepping < squaring else _by_squaring(motion, epsilon, doublings)

@@ -16,7 +16,7 @@ import scipy.sparse as sp
 from stablemix.arrays import Floats, Ints, Sparse, group_sums, with_data
 from stablemix.chains.compiling import compiled
 from stablemix.chains.linear import Pinned
-from stablemix.chains.structure import hops_from, unsigned
+from stablemix.chains.structure import Rows, hops_from, unsigned
 from stablemix.chains.sweeps import NEGLIGIBLE
 
 TOLERANCE = 1e-13  # of the change in one cycle
@@ -157,7 +157,7 @@ class _Level:
         return np.where(self.visits > FLOOR * steps.sum() / TOLERANCE, self.visits, 0)
 
     @cached_property
-    def outflows(self) -> tuple[Ints, Ints, Floats]:
+    def outflows(self) -> Rows:
         return unsigned(self.inflows.T.tocsr())
 
     def correct(self, b: Floats, y: Floats) -> Floats:

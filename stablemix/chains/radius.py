@@ -2,7 +2,7 @@
 
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
-from functools import cache, partial
+from functools import partial
 from typing import NamedTuple, TypeVar
 
 import numpy as np
@@ -24,16 +24,14 @@ from stablemix.chains.arnoldi import (
 )
 from stablemix.chains.iteration import after
 from stablemix.chains.linear import Pattern
+from stablemix.chains.sizes import LARGE, SMALL
 from stablemix.chains.structure import unsigned
 
 Number = TypeVar("Number", bound=np.inexact)
 
 EPS = float(np.finfo(float).eps)
 ACCURATE = 1e-7  # an error that no printed digit shows
-DENSE_EIG_STATES = 100  # up to here the whole spectrum costs no more than two Arnoldi runs
-DENSE_POWER_STATES = 250  # up to here a dense power takes a millisecond, which does not repay importing numba
 THREADED_ENTRIES = 20_000  # from here on a power outlasts the Python around it, so two can run side by side
-RESCUE_EIG_STATES = 2500  # up to here the whole spectrum takes seconds, which is worth it if Arnoldi fails
 ROUGHEST_LEFT = 1e-3  # an error of the left run past which the overlap itself is in doubt
 # Residuals of the right and the left run. The error follows the smaller, if the vectors' overlap is known.
 # Where that is small, or a power has merged two eigenvalues, the second attempt sharpens the vectors.
@@ -70,9 +68,6 @@ class Deflated:
 
     def powers(self) -> tuple[Power, Power]:
         """Functions that apply a power of the operator, and of its transpose."""
-        if len(self.right) <= DENSE_POWER_STATES:
-            raised = cache(partial(np.linalg.matrix_power, self.dense()))
-            return lambda vector, steps: raised(steps) @ vector, lambda vector, steps: vector @ raised(steps)
         if self.matrix.nnz > len(self.right) ** 2 / 4:  # BLAS takes a fifth of the time for each entry
             dense = self.dense()
             return partial(after, dense), partial(after, dense.T)
@@ -90,12 +85,12 @@ def radius(block: Deflated) -> Radius:
     n = block.matrix.shape[0]
     if block.matrix.nnz <= 3 * n and (found := _tridiagonal(block)):
         return found
-    if n <= DENSE_EIG_STATES:
+    if n <= SMALL:
         return _dense(block.dense())
     found = by_arnoldi(block)
     if found.error <= ACCURATE:
         return found
-    if n <= RESCUE_EIG_STATES:
+    if n <= LARGE:
         return _dense(block.dense())
     return found if found.error < 1 else _near_one(block)
 
@@ -152,7 +147,7 @@ def by_arnoldi(block: Deflated, patient: bool = True) -> Radius:
     for right_tolerance, left_tolerance, powers in ATTEMPTS:
         right_run = partial(dominant_vectors, forwards, right_start, right_tolerance, restarts, powers)
         left_run = partial(dominant_vectors, backwards, left_start, left_tolerance, restarts, powers)
-        if cost < THREADED_ENTRIES or n <= DENSE_POWER_STATES:
+        if cost < THREADED_ENTRIES:
             rights, lefts = right_run(), left_run()
         else:
             with ThreadPoolExecutor(1) as pool:

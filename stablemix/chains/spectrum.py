@@ -14,12 +14,12 @@ from scipy.sparse.linalg import spsolve
 
 from stablemix.arrays import Floats, Ints, Sparse, row_of_entries, with_data
 from stablemix.chains.arnoldi import Vectors, affordable_restarts, dominant_vectors, random_vector
-from stablemix.chains.long_run import COMPILED_STATES, LongRun
+from stablemix.chains.long_run import LongRun
 from stablemix.chains.radius import ACCURATE, Deflated, Radius, by_arnoldi, radius
+from stablemix.chains.sizes import MEDIUM
 from stablemix.chains.structure import Blocks, blocks, without_diagonal
 
 CHEAP_LAW_WORK = 200  # multiplications per entry: a small part of what Arnoldi's method takes
-DENSE_SVD_STATES = 500  # singular values alone cost a quarter of what eigenvectors do
 
 
 class Mode(NamedTuple):
@@ -76,7 +76,7 @@ def _block_mode(block: Sparse, closed: bool, long_run: LongRun | None) -> Mode:
     if block.shape[0] == 1:
         return Mode(0j, 0.0) if closed else Mode(complex(block[0, 0]), 0.0, np.ones(1), np.ones(1))
     long_run = long_run or LongRun(block, blocks(block))
-    if block.shape[0] > COMPILED_STATES and long_run.band_work > CHEAP_LAW_WORK:
+    if block.shape[0] > MEDIUM and long_run.band_work > CHEAP_LAW_WORK:
         # The law would cost as much as the eigenvalue, and only a long drift needs it.
         found = _scaled_mode(block, np.log(long_run.rough_law) / 2, closed, partial(by_arnoldi, patient=False))
         if found.error <= ACCURATE:
@@ -139,7 +139,7 @@ def balancing(matrix: Sparse, u: Floats, rounds: int = 40) -> Floats:
 def spectral_norm(operator: Deflated) -> float:
     """‖S − right·leftᵀ‖₂. If ARPACK cannot separate the top singular values, the upper bound √(‖S‖₁‖S‖∞) + 1."""
     n = operator.matrix.shape[0]
-    if n <= DENSE_SVD_STATES:
+    if n <= MEDIUM:
         return float(np.linalg.norm(operator.dense(), 2))
     forwards, backwards = operator.powers()
 

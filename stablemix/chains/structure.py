@@ -51,10 +51,17 @@ def hops_from(graph: Sparse, sources: Ints) -> Floats:
     return csgraph.dijkstra(graph, indices=sources, unweighted=True, min_only=True)
 
 
-def unsigned(matrix: Sparse) -> tuple[Ints, Ints, Floats]:
+class Rows(NamedTuple):
     """CSR arrays for a compiled kernel. Unsigned indices spare it a test for negative ones at every access."""
+
+    starts: Ints
+    columns: Ints
+    data: Floats
+
+
+def unsigned(matrix: Sparse) -> Rows:
     starts, columns = (np.asarray(part, dtype=np.int32).view(np.uint32) for part in (matrix.indptr, matrix.indices))
-    return starts, columns, matrix.data
+    return Rows(starts, columns, matrix.data)
 
 
 def without_diagonal(matrix: Sparse) -> Sparse:

@@ -19,6 +19,7 @@ from scipy.special import gammaln
 from stablemix.arrays import Floats, Ints, Sparse
 from stablemix.chains import decay
 from stablemix.chains.decay import Motion
+from stablemix.chains.sizes import SMALL
 from stablemix.deadline import check_deadline
 
 T = TypeVar("T")
@@ -36,7 +37,7 @@ class Propagator:
 
     def __init__(self, forward: Sparse) -> None:
         self.forward, self.n = forward, forward.shape[0]
-        self.longest_walk = 0 if self.n <= decay.DENSE_STATES else decay.affordable_steps(forward)
+        self.longest_walk = 0 if self.n <= SMALL else decay.affordable_steps(forward)
         self.can_square = self.n <= SQUARED_STATES
         self._matrices: dict[float, Floats] = {}
 
@@ -195,4 +196,4 @@ def curve(propagator: Propagator, motion: Motion, count: int, every: float) -> F
 
 def _by_block(propagator: Propagator, work: Callable[[Ints], T]) -> Iterator[tuple[Ints, T]]:
     n = propagator.n
-    return decay.in_blocks(work, np.arange(n), n if n <= decay.DENSE_STATES else 2 * decay.BLOCK)
+    return decay.in_blocks(work, np.arange(n), n if n <= SMALL else 2 * decay.BLOCK)

@@ -45,6 +45,6 @@ def soft_bound(chain: Iterate, softness: Softness) -> Differentiable:
         to_entries = to_scaled * ratios
         to_logs = to_entries * chain.entries / 2
         outward, inward = (np.bincount(ends, to_logs, layout.n) for ends in (layout.rows, layout.columns))
-        return Gradient(to_entries, (outward - inward) / law + to_root / (2 * root))
+        return Gradient(to_entries, (outward - inward) / law + to_root() / (2 * root))
 
     return value, gradient

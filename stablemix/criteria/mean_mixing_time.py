@@ -65,10 +65,8 @@ class MeanMixingTime(Criterion):
                 distances.soft_distances, watch=watch, sharpness=sharpness
             )
             is_partial = self.start is None and 4 * len(watch.states) < len(chain.law)
-            if is_partial and number < len(schedule) - 1 and not powers.is_resolvent(chain.layout, watch.times[-1]):
+            if is_partial and not powers.is_resolvent(chain.layout, watch.times[-1]):
                 source = distances.blend(chain, watch, sharpness, max(8, tuning.probes(len(chain.law))), number)
-            if powers.is_resolvent(chain.layout, watch.times[-1]) and number % 2:  # its few starts need no renewing
-                continue
             aims = self._aims(watch, source(chain)[0]) if number else []
             yield Stage(partial(soft_area, source=source, stride=watch.stride, aims=aims), evaluations, unit)
 

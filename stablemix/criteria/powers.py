@@ -4,12 +4,13 @@ A walk takes the vectors one stride at a time, and remembers them. Going back th
 of any function of those vectors then gives that function's gradient in S, at about twice the cost of the way there.
 """
 
+import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from contextvars import copy_context
 from functools import cached_property, lru_cache
-from typing import Any, NamedTuple, TypeAlias, TypeVar
+from typing import NamedTuple, TypeAlias, TypeVar
 
 import numpy as np
 import scipy.sparse as sp
@@ -17,8 +18,9 @@ from numpy.typing import NDArray
 from scipy.sparse.linalg import splu
 
 from stablemix.arrays import Floats, Ints, Sparse, read_only, summing, with_data
-from stablemix.chains.decay import DENSE_STATES
 from stablemix.chains.linear import NO_EXCHANGES, Pattern
+from stablemix.chains.sizes import SMALL
+from stablemix.chains.structure import Rows, unsigned
 
 Reals: TypeAlias = NDArray[np.floating]
 T = TypeVar("T")
@@ -26,7 +28,7 @@ F = TypeVar("F", bound=np.floating)
 
 THREAD_WORTH = 2e6  # products: about a millisecond
 SINGLE_POWER = 256  # rounding errors add up with the power, and by here reach 1e-5 of its norm
-CACHED_BYTES = 2**20  # of a walk's way back, before its products are summed
+STEP_COST = 20  # of one entry in one step with 16 vectors, in the multiplications of a dense product
 MOST_STORED = 4e7  # states × steps in one walk: up to 1.3 GB
 # A stride is replaced by one solve when it is this long, and stepping through the walk would take this many products.
 LONG_STRIDE, COSTLY_WALK = 24, 4e6
@@ -41,6 +43,11 @@ class Layout(Pattern):
         self.phase = np.zeros(self.n, dtype=int) if phase is None else phase
         self.period = int(self.phase.max()) + 1
 
+    @cached_property
+    def hours(self) -> Floats:
+        """Orthonormal columns, each constant on one hour's states and 0 elsewhere."""
+        return np.eye(self.period)[self.phase] / np.sqrt(np.bincount(self.phase))
+
     def by_phase(self, vectors: NDArray[F]) -> NDArray[F]:
         """The period times each column's sum over each state's hour. With no clock, that is the column's sum."""
         if self.period == 1:
@@ -51,6 +58,12 @@ class Layout(Pattern):
     def transposed(self) -> Sparse:
         """Its entries are the places of the pattern's own."""
         return with_data(self.graph, np.arange(self.graph.nnz)).T.tocsr()
+
+    def compiled(self, entries: Floats) -> tuple[Rows, Rows]:
+        """The matrix and its transpose, in single precision."""
+        single: Floats = entries.astype(np.float32)
+        mirrored = single[self.transposed.data]
+        return unsigned(self.graph)._replace(data=single), unsigned(self.transposed)._replace(data=mirrored)
 
     def dense(self, entries: Floats) -> Floats:
         matrix = np.zeros((self.n, self.n))
@@ -69,26 +82,27 @@ class Power(NamedTuple):
 def squared(matrix: Floats, steps: int) -> Power:
     """A dense matrix's power by binary powering, rescaled as it goes so that nothing underflows.
 
-    Low powers are taken in single precision, which is twice as quick.
+    Single precision is twice as quick, and serves for low powers and for every gradient.
     """
     power, base_size = _rescaled_matrix(matrix.astype(np.float32 if steps <= SINGLE_POWER else float))
-    base, log_size, tape = power, np.log(base_size), []
+    base, log_size, tape = power, math.log(base_size), []
     for bit in f"{steps:b}"[1:]:
         for by_base in (False, True) if bit == "1" else (False,):
             product, size = _rescaled_matrix(power @ (base if by_base else power))
             tape.append((power, by_base, size))
-            power, log_size = product, log_size + (np.log(base_size) if by_base else log_size) + np.log(size)
+            power, log_size = product, log_size + (math.log(base_size) if by_base else log_size) + math.log(size)
 
     def backward(gradient: Reals) -> Floats:
-        to_base, gradient = np.zeros(1, base.dtype), gradient.astype(base.dtype)
-        for before, by_base, size in reversed(tape):
+        to_base, gradient = np.zeros(1, np.float32), gradient.astype(np.float32)
+        for power, by_base, size in reversed(tape):
+            before = power.astype(np.float32, copy=False).T
             if by_base:
-                to_base, gradient = to_base + before.T @ gradient / size, gradient @ base.T / size
+                to_base, gradient = to_base + before @ gradient / size, gradient @ base.T.astype(np.float32) / size
             else:
-                gradient = (gradient @ before.T + before.T @ gradient) / size
+                gradient = (gradient @ before + before @ gradient) / size
         return (gradient + to_base).astype(float) / base_size
 
-    return Power(power, float(log_size), backward)
+    return Power(power, log_size, backward)
 
 
 def _rescaled_matrix(matrix: NDArray[F]) -> tuple[NDArray[F], float]:
@@ -99,7 +113,7 @@ def _rescaled_matrix(matrix: NDArray[F]) -> tuple[NDArray[F], float]:
 
 def rescaled(values: NDArray[F]) -> tuple[NDArray[F], float]:
     """The values, scaled in place to a Frobenius norm of 1, and the norm that they had."""
-    size = max(float(np.sqrt(np.vdot(values, values))), 1e-30)
+    size = max(math.sqrt(np.vdot(values, values)), 1e-30)
     values *= 1 / size
     return values, size
 
@@ -168,11 +182,7 @@ class SteppedWalk(Walk):
 
     def __init__(self, layout: Layout, entries: Floats, stride: int, of_laws: bool = True) -> None:
         super().__init__(layout, entries, stride, of_laws)
-        single: NDArray[Any] = entries.astype(np.float32)
-        matrix, transposed = (
-            with_data(layout.graph, single),
-            with_data(layout.transposed, single[layout.transposed.data]),
-        )
+        matrix, transposed = layout.compiled(entries)
         self._there, self._back = (transposed, matrix) if of_laws else (matrix, transposed)
         self._sums = np.zeros(len(entries), dtype=np.float32)
 
@@ -187,15 +197,10 @@ class SteppedWalk(Walk):
     def retreat(self, adjoint: Reals) -> Reals:
         from stablemix.chains import lanes
 
-        history = self._tape.pop()
-        leg = min(self.stride, max(8, CACHED_BYTES // history[0].nbytes))
-        adjoints = lanes.history_from(adjoint, leg + 1, np.float32)
-        for end in range(self.stride, 0, -leg):
-            steps = min(leg, end)
-            lanes.advance(self._back, adjoints, steps)
-            lanes.add_products(self._back, history[end - steps : end], adjoints[:steps], self._sums)
-            adjoints[0] = adjoints[steps]
-        return adjoints[0, :, : adjoint.shape[1]]
+        adjoints = lanes.history_from(adjoint, self.stride + 1, np.float32)
+        lanes.advance(self._back, adjoints, self.stride)
+        lanes.add_products(self._back, self._tape.pop()[:-1], adjoints[:-1], self._sums)
+        return adjoints[-1, :, : adjoint.shape[1]]
 
     def gradient(self) -> Floats:
         if self.of_laws:
@@ -239,14 +244,15 @@ class ResolventWalk(Walk):
         return self._mean * self._sums
 
 
-def is_dense(layout: Layout) -> bool:
-    """Whether dense products are the quicker: on a small pattern, or one with a tenth of its entries filled."""
-    return layout.n <= DENSE_STATES or layout.graph.nnz > layout.n**2 / 10
+def is_dense(layout: Layout, steps: int = 1) -> bool:
+    """Whether dense products are the quicker: on a small or well filled pattern, or where squaring outruns stepping."""
+    n, entries = layout.n, layout.graph.nnz
+    return n <= SMALL or entries > n**2 / 10 or n**3 * math.log2(4 * steps) < STEP_COST * steps * (entries + 2 * n)
 
 
 def is_resolvent(layout: Layout, steps: int) -> bool:
     costly = steps >= LONG_STRIDE * RESOLVENT_SOLVES and steps * layout.graph.nnz > COSTLY_WALK
-    return costly and not layout.iterative and not is_dense(layout)
+    return costly and not layout.iterative and not is_dense(layout, steps)
 
 
 def longest(layout: Layout) -> int:

@@ -8,7 +8,7 @@ import numpy as np
 
 from stablemix.arrays import Floats
 from stablemix.criteria import powers
-from stablemix.criteria.powers import Layout
+from stablemix.criteria.powers import Layout, Reals
 
 DENSE_UP_TO = 200  # states: an eigendecomposition then takes a few milliseconds
 PROBES = 4
@@ -36,23 +36,23 @@ class SteadyPart(NamedTuple):
     @classmethod
     def of(cls, layout: Layout, q: Floats) -> "SteadyPart":
         now = np.where(layout.phase[:, None] == np.arange(layout.period), math.sqrt(layout.period) * q[:, None], 0)
-        return cls(now, np.roll(now, -1, axis=1))
+        return cls(now, now[:, np.arange(1 - layout.period, 1)])
 
     def dense(self) -> Floats:
-        return self.now @ self.later.T
+        return np.dot(self.now, self.later.T)
 
 
 def _to_q(layout: Layout, to_now: Floats, to_later: Floats) -> Floats:
     """A gradient in q, from those in the two factors of its `SteadyPart`."""
-    to_columns = to_now + np.roll(to_later, 1, axis=1)
-    return math.sqrt(layout.period) * to_columns[np.arange(layout.n), layout.phase]
+    states = np.arange(layout.n)
+    return math.sqrt(layout.period) * (to_now[states, layout.phase] + to_later[states, layout.phase - 1])
 
 
 class Norm(NamedTuple):
     """A norm of N = S − q qᵀ, and on demand its gradients in S's entries and in q."""
 
     value: float
-    gradient: Callable[[], tuple[Floats, Floats]]
+    gradient: Callable[[], tuple[Floats, Callable[[], Floats]]]
 
 
 def probed_norm(layout: Layout, entries: Floats, q: Floats, softness: Softness) -> Norm:
@@ -61,30 +61,35 @@ def probed_norm(layout: Layout, entries: Floats, q: Floats, softness: Softness) 
     Momentum m = floor² / 4 makes the powers Chebyshev polynomials. A singular value σ = g + m/g then grows by g a
     step, and k steps separate the largest ones as well as about k²/30 plain steps do.
     """
-    steps = round(np.sqrt(15 * softness.p)) if softness.floor else softness.p // 2
-    momentum, factors = softness.floor**2 / 4, [each.astype(np.float32) for each in SteadyPart.of(layout, q)]
-    walks = [powers.SteppedWalk(layout, entries, 1, of_laws) for of_laws in (False, True)]
-    history, sizes = [powers.probes(layout.n, PROBES, softness.seed)], [math.inf]
-    for t in range(steps):
-        outer, inner = factors[t % 2], factors[1 - t % 2]
-        later = walks[t % 2].advance(history[t]) - np.dot(outer, inner.T @ history[t])
-        later, size = powers.rescaled(later - momentum / sizes[t] * history[t - 1])
-        history.append(later)
-        sizes.append(size)
-    growth = float(np.exp(np.mean(np.log(sizes[1:]))))
+    from stablemix.chains import lanes
 
-    def gradient() -> tuple[Floats, Floats]:
-        adjoint, carried, to_factors = history[-1], np.zeros_like(history[-1]), np.zeros((2, *factors[0].shape))
-        for t in reversed(range(steps)):
-            adjoint = adjoint / sizes[t + 1]
-            outer, inner = factors[t % 2], factors[1 - t % 2]
-            along = outer.T @ adjoint
-            to_factors[t % 2] -= adjoint @ (history[t].T @ inner)
-            to_factors[1 - t % 2] -= history[t] @ along.T
-            earlier = walks[t % 2].retreat(adjoint) - np.dot(inner, along) - carried
-            adjoint, carried = earlier, momentum / sizes[t] * adjoint
-        factor = (growth - momentum / growth) / steps
-        return factor * (walks[0].gradient() + walks[1].gradient()), factor * _to_q(layout, *to_factors)
+    half = round(math.sqrt(15 * softness.p) / 2) if softness.floor else softness.p // 4
+    momentum, matrices = softness.floor**2 / 4, layout.compiled(entries)
+    weights = (math.sqrt(layout.period) * q).astype(np.float32)
+
+    def grown(start: Reals) -> tuple[Reals, Floats]:
+        history = lanes.history_from(start, 2 * half + 2, np.float32).reshape(2, half + 1, *start.shape)
+        return history, lanes.alternate(matrices, weights, layout.phase, momentum, history, (0,) * PROBES)
+
+    there, logs = grown(powers.probes(layout.n, PROBES, softness.seed))
+    growth = math.exp(logs[-1] / (2 * half))
+
+    def gradient() -> tuple[Floats, Callable[[], Floats]]:
+        """The adjoint follows the same recurrence, from the last vectors."""
+        back, back_logs = grown(there[0, -1])
+        shares = np.exp(back_logs[:-1] + logs[-2::-1] - logs[-1]) * (growth - momentum / growth) / (2 * half)
+        back[:, :-1] *= shares.reshape(half, 2).T.astype(np.float32)[:, :, None, None]
+        pairs, sums = [(there[1, :-1], back[0, :-1]), (back[1, :-1], there[0, :-1])], np.zeros_like(matrices[0].data)
+        for lefts, rights in pairs:
+            lanes.add_products(matrices[0], lefts, rights, sums)
+
+        def to_q() -> Floats:
+            now, later = SteadyPart.of(layout, q)
+            to_now = [np.einsum("tsk,thk->sh", lefts[::-1], later.T @ rights) for lefts, rights in pairs]
+            to_later = [np.einsum("tsk,thk->sh", rights[::-1], now.T @ lefts) for lefts, rights in pairs]
+            return -_to_q(layout, np.add(*to_now), np.add(*to_later))
+
+        return sums.astype(float), to_q
 
     return Norm(growth + momentum / growth, gradient)
 
@@ -101,11 +106,11 @@ def soft_norm(layout: Layout, entries: Floats, q: Floats, softness: Softness) ->
     total = max(float((ratios ** (p / 2)).sum()), 1.0)
     value = float(np.sqrt(largest) * total ** (1 / p))
 
-    def gradient() -> tuple[Floats, Floats]:
+    def gradient() -> tuple[Floats, Callable[[], Floats]]:
         weights = ratios ** (p / 2 - 1) * (value / (total * largest))
         kept = weights > 1e-12 * weights[-1]
         full = (matrix @ vectors[:, kept] * weights[kept]) @ vectors[:, kept].T
-        return full[layout.rows, layout.columns], -_to_q(layout, full @ steady.later, full.T @ steady.now)
+        return full[layout.rows, layout.columns], lambda: -_to_q(layout, full @ steady.later, full.T @ steady.now)
 
     return Norm(value, gradient)
 

@@ -5,6 +5,7 @@ B = M − 11ᵀ/S has M's eigenvalues but for the 1. It is smooth, and tends to 
 A small k also rewards quick mixing early on, and has fewer local optima.
 """
 
+import itertools
 from collections.abc import Callable, Iterator
 from functools import partial
 from typing import NamedTuple
@@ -14,7 +15,7 @@ from numpy.typing import NDArray
 
 from stablemix.arrays import Floats
 from stablemix.chains import Chain
-from stablemix.chains.decay import DENSE_STATES
+from stablemix.chains.sizes import SMALL
 from stablemix.criteria import powers
 from stablemix.criteria.base import Criterion, Differentiable, Gradient, Iterate, Progress, Stage
 from stablemix.criteria.powers import F, Layout, Reals
@@ -38,14 +39,24 @@ class Slem(Criterion):
         return "No choice of action moves the slowest mode." if has_fixed_mode(result) else None
 
     def stages(self, progress: Callable[[], Progress]) -> Iterator[Stage]:
-        chain, tuning = progress().chain, progress().tuning
-        count = tuning.probes(chain.layout.n)
-        first, scaled = first_horizon(chain, count)
-        for number, (steps, evaluations) in enumerate(schedule(progress(), first)):
-            chain = progress().chain
-            probing = Probing(count, max(1, first // 2), number)
-            approximation = partial(root_norm, steps=steps, probing=probing, u=scaling(chain) if scaled else None)
-            yield Stage(approximation, evaluations, min(0.2, 10 / first))
+        """The powers are multiples of the horizon. They begin again if the first stage has made that much shorter."""
+        tuning, seeds = progress().tuning, itertools.count()
+        count = tuning.probes(progress().chain.layout.n)
+
+        def stage(steps: int, evaluations: int) -> Stage:
+            probing, u = Probing(count, max(1, first // 2), next(seeds)), scaling(progress().chain) if scaled else None
+            return Stage(partial(root_norm, steps=steps, probing=probing, u=u), evaluations, min(0.2, 10 / first))
+
+        first, scaled = first_horizon(progress().chain, count)
+        while True:
+            opening, *rest = schedule(progress(), first)
+            yield stage(*opening)
+            shorter, scaled_now = first_horizon(progress().chain, count)
+            if progress().sharp or tuning.shortened * shorter > first:
+                break
+            first, scaled = shorter, scaled_now
+        for steps, evaluations in rest:
+            yield stage(steps, evaluations)
 
 
 class Probing(NamedTuple):
@@ -63,11 +74,12 @@ def root_norm(chain: Iterate, steps: int, probing: Probing, u: Floats | None = N
     parts in the different hours span the modes at the roots of unity, which are left out too.
     """
     layout = chain.layout
-    ratios = 1.0 if u is None else np.exp(u[layout.rows] - u[layout.columns])
-    right = np.ones(layout.n) if u is None else np.exp(u - u.max())
-    fixed = np.where(layout.phase[:, None] == np.arange(layout.period), right[:, None], 0)
-    fixed /= np.linalg.norm(fixed, axis=0).clip(1e-300)
-    if powers.is_dense(layout):
+    ratios: Floats | float = 1.0
+    fixed = layout.hours
+    if u is not None:
+        ratios, fixed = np.exp(u[layout.rows] - u[layout.columns]), fixed * np.exp(u - u.max())[:, None]
+        fixed /= np.linalg.norm(fixed, axis=0).clip(1e-300)
+    if powers.is_dense(layout, steps):
         power = powers.squared(_without(fixed, layout.dense(chain.entries * ratios)), steps)
         log_size, gradient = (
             power.log_size,
@@ -137,7 +149,7 @@ def first_horizon(chain: Iterate, count: int) -> tuple[int, bool]:
 def schedule(progress: Progress, first: int) -> list[tuple[int, int]]:
     """(k, evaluations) of each stage. Where a power costs its length, more evaluations at a lower k pay better."""
     tuning, layout = progress.tuning, progress.chain.layout
-    most = min(tuning.highest_power(layout.n, first, layout.n <= DENSE_STATES), max(first, powers.longest(layout)))
+    most = min(tuning.highest_power(layout.n, first, layout.n <= SMALL), max(first, powers.longest(layout)))
     stages = [(first * factor, evaluations) for factor, evaluations in tuning.slem_stages if first * factor <= most]
     # A resolvent misjudges modes that ring, so it is used only where the chain itself is that slow.
     stages = [stage for stage in stages if powers.is_resolvent(layout, stage[0]) == powers.is_resolvent(layout, first)]

@@ -54,17 +54,19 @@ class Descent:
         functions = [objective, *(inequality.excess for inequality in inequalities)]
         here = Trial(self._place, functions)
 
-        def at(theta: Floats) -> Trial:
-            return Trial(Place.at(here.point.space, self.coordinates, theta, here.point.law), functions)
+        def at(theta: Floats, exact: bool = True) -> Trial:
+            return Trial(Place.at(here.point.space, self.coordinates, theta, here.point.law, exact), functions)
 
         def timed(theta: Floats) -> Trial:
             deadline.tick()
-            return at(theta)
+            return at(theta, exact=False)
 
         try:
             for reached in self.sqp.steps(timed, here, evaluations):
                 here = reached
         finally:
+            if here.point.matrix is not None and here.place is not self._place:  # its law is rough
+                here = at(here.theta)
             self._place = self.sqp.restored(at, here, np.array([each.tolerance for each in inequalities])).place
 
 
@@ -76,9 +78,11 @@ class Place(NamedTuple):
     pull_back: PullBack
 
     @classmethod
-    def at(cls, space: Space, coordinates: Coordinates, theta: Floats, near: Floats | None) -> "Place":
+    def at(
+        cls, space: Space, coordinates: Coordinates, theta: Floats, near: Floats | None, exact: bool = True
+    ) -> "Place":
         policy, pull_back = coordinates.policy(theta)
-        return cls(theta, Point(space, policy, near), pull_back)
+        return cls(theta, Point(space, policy, near, exact), pull_back)
 
 
 class Trial:

@@ -37,6 +37,7 @@ class Path:
         self.record, self.is_judged, self.unit = math.inf, False, math.nan
         self._stages, self._done, self._margin = self._all_stages(), list[Stage](), MARGIN
         self._result: Evaluation | None = None
+        self._prices: list[float] = []
         self.is_guarded = False  # the guard is an inequality only once it has been broken, as it seldom is
 
     @property
@@ -65,6 +66,12 @@ class Path:
 
     def descend(self, deadline: Deadline) -> None:
         self.run(self.problem.tuning.evaluations(self._done[-1].evaluations, self.problem.space.n), deadline)
+        self._prices.append(self.price(len(self.problem.constraints) - 1))
+
+    @property
+    def usual_price(self) -> float:
+        """The last constraint's, over the stages. At a kink, one stage's can be anything."""
+        return float(np.median(self._prices or [0]))
 
     def settle(self, deadline: Deadline) -> None:
         """Return to within the guard, and the default allowance for a recovery, which speed has shrunk."""
@@ -83,30 +90,30 @@ class Path:
         unit = 1.0 if problem.ceiling is None else self.unit**2 / max(self.price(-1), 1e-3 * self.unit)
         gradient = point.gradient(smooth(self._done[0].approximation, unit * slack)(point)[1]())
         worth = best.policy * np.abs(gradient - (anchor * gradient).sum(axis=1, keepdims=True))
-        most, trials = (
-            self._merit(best) + slack,
-            problem.tuning.evaluations(problem.tuning.tidy_trials, problem.space.n),
-        )
+        most, trials = self._merit(point) + slack, problem.tuning.evaluations(problem.tuning.tidy_trials, len(anchor))
 
         def is_cheap(policy: Floats) -> bool:
             check_deadline()
             balanced = problem.coordinates.on(policy > 0).balanced(policy)
-            return bool(np.isfinite(balanced).all()) and self._merit(Evaluation(best.mdp, balanced)) <= most
+            if not np.isfinite(balanced).all():
+                return False
+            trial = Point(problem.space, problem.coordinates.nearest(balanced), point.law)
+            return trial.is_sound and self._merit(trial) <= most
 
         policy = tidy.pruned(best.policy, anchor, np.nan_to_num(worth), is_cheap, trials)
         self.descent, self._result = Descent(problem.space, problem.coordinates.on(policy > 0), policy), None
 
-    def _merit(self, result: Evaluation) -> float:
-        """The true objective, with the constraints and the ceiling at their going prices."""
-        problem, x = self.problem, result.occupancy
-        if result.chain.blocks.n_classes > 1:
-            return math.inf
-        value = problem.criterion.estimate(result)
-        cost = 0.0 if problem.cost is None else float(np.vdot(x, problem.cost))
-        priced = sum(self.price(place) * each.excess(x) for place, each in enumerate(problem.constraints))
-        if problem.ceiling is None:
-            return cost + value + priced
-        return cost + priced / self.unit + self.charge(max(value - problem.ceiling, 0))
+    def _merit(self, point: Point) -> float:
+        """The objective, with any excess over the ceiling at its going price.
+
+        A rate's last approximation is close to it, and far cheaper. A time's heeds only the watched starts.
+        """
+        problem = self.problem
+        cost = 0.0 if problem.cost is None else float(np.vdot(point.occupancy, problem.cost))
+        if problem.ceiling is None and not problem.criterion.timed:
+            return cost + self._done[-1].approximation(point.chain)[0]
+        value = problem.criterion.estimate(Evaluation(problem.anchor.mdp, point.policy))
+        return cost + (value if problem.ceiling is None else self.charge(max(value - problem.ceiling, 0)))
 
     def charge(self, over_ceiling: float) -> float:
         """What it would cost, at the going price, to come down by this much."""

@@ -50,22 +50,21 @@ class Search:
             self.to_beat = self.best_score.objective
 
     def run(self, starts: Callable[[], list[Start]], description: str, stages: float = math.inf) -> Evaluation:
-        """Race the starts through the first stages, then follow the best one to the end."""
+        """Race the starts through the first stage, then follow the best one to the end."""
         if not self.problem.space.has_choice or self.deadline.stopped or self.problem.is_hopeless:
             return self.best
-        tuning = self.problem.tuning
         with np.errstate(all="ignore"):
             with self.deadline.working(description):
                 self.deadline.tick()
                 paths = [Path(self.problem, start) for start in starts()]
                 if len(paths) > 1:
                     for path in paths:
-                        self._advance(path, tuning.race)
+                        self._advance(path, 1)
                 leader = min(paths, key=lambda path: path.record)
                 self._advance(leader, stages)
                 leader.settle(self.deadline)
                 self._judge()
-                self.marginal_return = leader.price(len(self.problem.constraints) - 1)
+                self.marginal_return = leader.usual_price
             if self.deadline.stopped and self._leader is not None:
                 overtime = self.deadline.overtime()
                 with overtime.working(description), suppress(PlanningError):
@@ -102,13 +101,16 @@ class Search:
         return self.best
 
     def _advance(self, path: Path, stages: float) -> None:
-        self._leader = path
-        while stages > 0 and not self._has_arrived() and path.next_stage():
+        problem, self._leader, idle = self.problem, path, 0
+        while stages > 0 and idle < problem.tuning.patience and not self._has_arrived() and path.next_stage():
+            before = path.record
             path.descend(self.deadline)
             self._judge()
             stages -= 1
-            if self.problem.cost is None and self.problem.criterion.obstacle(self.best):
+            if problem.cost is None and problem.criterion.obstacle(self.best):
                 return
+            if problem.ceiling is None and not problem.criterion.whole:  # those gain in leaps, at their last stages
+                idle = idle + 1 if before - path.record < self.slack() else 0
 
     def _has_arrived(self) -> bool:
         return self.best_score.over_recovery == 0 and self.best_score.objective <= self.goal

@@ -16,7 +16,8 @@ from stablemix.criteria.powers import Layout
 from stablemix.mdp import MDP
 
 LAW_TOLERANCE = 1e-10  # well inside the margin that the SQP leaves in a constraint
-BIAS_TOLERANCE = 1e-5  # gradients need no more
+ROUGH_LAW_TOLERANCE = 1e-6  # enough on the way downhill
+BIAS_TOLERANCE = 1e-4  # gradients need no more
 
 
 class Space:
@@ -58,17 +59,20 @@ class Slope(NamedTuple):
 class Point:
     """A table with one recurrent class, its chain and its long-run law. `near` is the law of a similar table.
 
-    Where elimination would fill in, the chain usually mixes fast, so plain iteration is tried first.
+    Where elimination would fill in, the chain usually mixes fast, so plain iteration is tried first. That stops
+    sooner unless the law must be `exact`.
     """
 
-    def __init__(self, space: Space, policy: Floats, near: Floats | None = None) -> None:
+    def __init__(self, space: Space, policy: Floats, near: Floats | None = None, exact: bool = False) -> None:
         self.space, self.policy = space, policy
         self._biases: list[tuple[Floats, Floats]] = []
         guess = space.recurrent / space.n if near is None else near
         entries = space.to_flow @ (space.share[:, None] * policy).ravel()
-        self.matrix = with_data(space.pattern.graph, entries) if space.pattern.method == "krylov" else None
-        law = None if self.matrix is None else settled_law(self.matrix.T, guess + 1e-9 / space.n, LAW_TOLERANCE)
+        self.matrix = with_data(space.pattern.graph, entries) if space.pattern.is_worth_iterating else None
+        tolerance = LAW_TOLERANCE if exact else ROUGH_LAW_TOLERANCE
+        law = None if self.matrix is None else settled_law(self.matrix.T, guess + 1e-9 / space.n, tolerance)
         if law is None:
+            self.matrix = None
             self.system, visits = heavily_pinned(space.pattern, entries, guess)
             law = np.maximum(visits, 0) / visits.sum()
         self.law, self.chain = law, Iterate(space.pattern, entries, law)

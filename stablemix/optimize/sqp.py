@@ -10,7 +10,6 @@ from collections.abc import Callable, Iterator
 from typing import Protocol, TypeVar
 
 import numpy as np
-from scipy.linalg import blas
 
 from stablemix.arrays import Floats
 
@@ -50,19 +49,16 @@ class Curvature:
         size, self.diagonal = len(diagonal), diagonal
         memory = int(np.clip(1.2e6 // max(size, 1), 20, 300))
         self.steps, self.changes = np.empty((memory, size)), np.empty((memory, size))
-        self.products = np.zeros((memory, memory))  # the upper triangle of S Yᵀ
+        self.products, self.inverse = np.empty(memory), np.zeros((memory, memory))  # of S Yᵀ: its diagonal, and R⁻¹
         self.count, self.scale = 0, 0.0
 
     def times(self, vectors: Floats) -> Floats:
-        """H applied to each row: the two-loop recursion, written as two triangular solves."""
+        """H applied to each row: the two-loop recursion, written with the inverse of S Yᵀ's upper triangle R."""
         k = self.count
-        if k == 0:
-            return self.scale * self.diagonal * vectors
-        steps, changes, products = self.steps[:k], self.changes[:k], self.products[:k, :k].copy().T
-        first = blas.dtrsm(1, products, steps @ vectors.T, lower=1, trans_a=1)
-        middle = self.scale * self.diagonal * (vectors - first.T @ changes)
-        second = blas.dtrsm(1, products, products.diagonal()[:, None] * first - changes @ middle.T, lower=1)
-        return middle + second.T @ steps
+        steps, changes, inverse = self.steps[:k], self.changes[:k], self.inverse[:k, :k]
+        first = (vectors @ steps.T) @ inverse.T
+        middle = self.scale * self.diagonal * (vectors - first @ changes)
+        return middle + ((self.products[:k] * first - middle @ changes.T) @ inverse) @ steps
 
     def learn(self, step: Floats, change: Floats) -> None:
         """Powell's damping keeps H positive definite where the function bends the wrong way."""
@@ -76,15 +72,20 @@ class Curvature:
             self._forget(max(1, self.count // 4))
         k = self.count
         self.steps[k], self.changes[k] = step, change
-        self.products[: k + 1, k] = self.steps[: k + 1] @ change
+        self.products[k] = product = step @ change
+        self.inverse[:k, k], self.inverse[k, k] = (
+            self.inverse[:k, :k] @ (self.steps[:k] @ change) / -product,
+            1 / product,
+        )
         if k == 0:  # set once: near a kink the latest curvature is huge, and would stall every other direction
-            self.scale = 4 * self.products[0, 0] / (change @ (self.diagonal * change))
+            self.scale = float(4 * product / (change @ (self.diagonal * change)))
         self.count += 1
 
     def _forget(self, oldest: int) -> None:
         self.count -= oldest
-        self.steps[: self.count], self.changes[: self.count] = self.steps[oldest:], self.changes[oldest:]
-        self.products[: self.count, : self.count] = self.products[oldest:, oldest:]
+        for rows in (self.steps, self.changes, self.products):
+            rows[: self.count] = rows[oldest:]
+        self.inverse[: self.count, : self.count] = self.inverse[oldest:, oldest:]
 
 
 class SQP:
@@ -123,11 +124,12 @@ class SQP:
             self.curvature.scale = 0.1 / max(float(np.linalg.norm(gradients, axis=1).max()), 1e-9)
 
     def _direction(self, here: Trial) -> Floats:
-        gradients = np.vstack([here.gradient, here.jacobian])
+        gradients = np.concatenate([here.gradient[None], here.jacobian])
         self._set_scale(gradients)
-        downhill, normals = np.split(-self.curvature.times(gradients), [1])
-        self.multipliers = _multipliers(-here.jacobian @ normals.T, here.excess + here.jacobian @ downhill[0])
-        return downhill[0] + self.multipliers @ normals
+        uphill = self.curvature.times(gradients)
+        slopes = here.jacobian @ uphill.T
+        self.multipliers = _multipliers(slopes[:, 1:], here.excess - slopes[:, 0])
+        return -uphill[0] - self.multipliers @ uphill[1:]
 
     def _line_search(self, at: Callable[[Floats], T], here: T, direction: Floats) -> tuple[T | None, float, int]:
         """Backtrack on the augmented Lagrangian. Returns (the new trial, the fall first promised, evaluations)."""
@@ -170,11 +172,19 @@ class SQP:
 
 def _multipliers(gram: Floats, excess: Floats, most: float = LARGEST_MULTIPLIER) -> Floats:
     """The λ ≥ 0 that minimises ½ λᵀ gram λ − excessᵀλ, by Lawson and Hanson's active sets, cut off at `most`."""
-    sizes = np.sqrt(np.maximum(gram.diagonal(), 1e-30))
-    if len(excess) < 2 or not np.isfinite(gram).all():
-        return np.minimum(np.maximum(excess, 0) / sizes**2, most)
+    squares, found = np.maximum(gram.diagonal(), 1e-30), np.zeros(len(excess))
+    if not len(excess):
+        return found
+    alone = np.maximum(excess, 0) / squares
+    first = (alone * excess).argmax()
+    found[first] = alone[first]
+    unmet = excess - gram[first] * found[first]
+    unmet[first] = 0
+    if not unmet.max() > 0 or not np.isfinite(gram).all():  # most often one constraint binds, or none
+        return np.minimum(found, most)
+    sizes = np.sqrt(squares)
+    found *= sizes
     gram, excess = gram / np.outer(sizes, sizes) + RIDGE * np.eye(len(sizes)), excess / sizes
-    found = np.zeros(len(excess))
     for _ in range(3 * len(excess)):
         active = found > 0
         unmet = np.where(active, 0, excess - gram @ found)

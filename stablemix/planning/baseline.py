@@ -7,7 +7,7 @@ from functools import cached_property
 import numpy as np
 
 from stablemix.arrays import Bools, Floats
-from stablemix.chains.decay import DENSE_STATES
+from stablemix.chains.sizes import SMALL
 from stablemix.chains.structure import Blocks, hops_from
 from stablemix.criteria import Criterion
 from stablemix.errors import ModelError
@@ -73,7 +73,7 @@ class Baseline:
     def far_start(self) -> Floats | None:
         """The state farthest from there, as a law, if the model is too large for every start to be cheap."""
         n = self.optimum.mdp.n_states
-        return None if n <= DENSE_STATES else np.eye(1, n, int(self.steps_home.argmax()))[0]
+        return None if n <= SMALL else np.eye(1, n, int(self.steps_home.argmax()))[0]
 
     def _space(self, allowed: Bools) -> Space:
         return self._whole_space if allowed is self.allowed else Space.of(self.optimum.mdp, allowed)

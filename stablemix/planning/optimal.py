@@ -14,7 +14,8 @@ import scipy.sparse as sp
 
 from stablemix.arrays import Bools, Floats, Ints, Sparse, peak
 from stablemix.chains.iteration import after, reward_scale
-from stablemix.chains.long_run import COMPILED_STATES, OVERFLOW, LongRun, Method
+from stablemix.chains.long_run import OVERFLOW, LongRun, Method
+from stablemix.chains.sizes import MEDIUM
 from stablemix.chains.structure import Blocks, blocks
 from stablemix.errors import PlanningError
 from stablemix.mdp import MDP
@@ -173,7 +174,7 @@ class _Problem:
     def is_mostly_transient(self) -> bool:
         """Whether a large model leaves most states for good under every policy. Those are solved block by block."""
         n = self.mdp.n_states
-        return n > COMPILED_STATES and int(self.blocks.recurrent.sum()) < n / 2
+        return n > MEDIUM and int(self.blocks.recurrent.sum()) < n / 2
 
     def solved(self, start: Ints | None) -> tuple[Ints, Floats]:
         """The optimal actions, and the Q values up to a constant in each state."""
@@ -239,7 +240,7 @@ class _Problem:
         The steered policy must gain more than the one `before`.
         """
         long_run = self.long_run(actions, None if before is None else before.long_run.method)
-        if self.mdp.n_states <= COMPILED_STATES or long_run.is_easy:
+        if self.mdp.n_states <= MEDIUM or long_run.is_easy:
             return self.evaluated(actions, long_run)
         local_gains = self.local_gains(actions)
         best, typical = local_gains.max(), np.median(local_gains)
@@ -290,7 +291,7 @@ class _Problem:
             if hash(actions.tobytes()) in seen:  # unchanged, or going round among ties that rounding decides
                 self.check_decided(now)
                 return now, step.action_values
-            if self.mdp.n_states > COMPILED_STATES and done < MOST_LOOKAHEADS and not now.trapped.any():
+            if self.mdp.n_states > MEDIUM and done < MOST_LOOKAHEADS and not now.trapped.any():
                 further = self.looked_ahead(now, step)
                 actions = actions if hash(further.tobytes()) in seen else further
             if stalled:

@@ -54,10 +54,8 @@ def plan_in_ball(mdp: MDP, tradeoff: Tradeoff, request: Request, known: Sequence
     if poster.refine:
 
         def warm(rules: Rules) -> list[Floats]:
-            """A large model can afford only one start, on the way from π† to a simple rule."""
-            if known:
-                return [known[-1].policy]
-            return [surrogate.policy if problem.is_small else (surrogate.policy + 4 * rules.first_start()) / 5]
+            """π† often mixes too slowly to be a good start by itself, so it is blended with a simple rule."""
+            return [known[-1].policy if known else (surrogate.policy + 4 * rules.first_start()) / 5]
 
         search = tradeoff.search(problem, [surrogate, *known], warm)
         stages["refined"], history = search.tidy(), search.history

@@ -23,6 +23,7 @@ from stablemix.planning.steady_state import baseline_for
 from stablemix.threads import one_blas_thread
 
 WIDE_GAP = 10  # a factor between one action's regret and the next
+MOST_BUDGETS = 10  # to try when saving gain. Each success shrinks the next one faster.
 LADDER = (4, 32)  # budgets to try for a speed that was not reached, in typical losses, before having none
 
 
@@ -163,29 +164,25 @@ class Tradeoff:
             return self._least_budget(search, value + slack, 0.5)
         # Returns diminish, so the price at the margin tells the most that the slack can save.
         saving = min(slack / search.marginal_return, 0.5) if search.marginal_return else 0.5
-        if saving < self._precision(search.problem):
+        if saving < self.work.tuning.thrift(search.problem.space.n):
             return search
         return self._least_budget(search, value + slack, saving)
-
-    def _precision(self, problem: Problem) -> float:
-        """The least share of the gain given up that is worth a search to win back."""
-        return 0.1 if problem.is_small else 0.5
 
     def _least_budget(self, search: Search, goal: float, saving: float) -> Search:
         """The least budget that still reaches the goal, by bisection. Here the criterion is too flat to be a limit."""
         problem, optimum, too_little, goal = search.problem, self.optimum, 0.0, min(goal, search.to_beat)
         if problem.score(optimum) <= search.best_score._replace(objective=goal):
             return Search(problem, self.deadline)
-        for attempt in range(10 if problem.is_small else 2):
+        for attempt in range(MOST_BUDGETS):
             enough = optimum.gain - search.best.gain
-            is_precise = (1 - self._precision(problem)) * enough <= too_little + 1e-9 * abs(optimum.gain)
+            is_precise = (1 - problem.tuning.thrift(problem.space.n)) * enough <= too_little + 1e-9 * abs(optimum.gain)
             if is_precise or self.deadline.stopped:
                 break
             budget = math.sqrt(too_little * enough) if too_little else enough * (1 - saving) / 2**attempt
             thriftier = Search(self._within(problem, budget), self.deadline, goal)
             thriftier.to_beat = search.to_beat
             start = [Start(softened(search.best.policy, problem.space.allowed, self.baseline.advantage))]
-            thriftier.run(start.copy, "Saving gain", math.inf if problem.is_small else 1)
+            thriftier.run(start.copy, "Saving gain", problem.tuning.patience)
             if thriftier.best_score <= search.best_score._replace(objective=goal):
                 search = thriftier
             else:

@@ -5,10 +5,9 @@ P comes as the three arrays of its CSR form that `chains.structure.unsigned` giv
 
 import numpy as np
 
-from stablemix.arrays import Floats, Ints
+from stablemix.arrays import Floats
 from stablemix.chains.compiling import compiled
-
-Rows = tuple[Ints, Ints, Floats]
+from stablemix.chains.structure import Rows
 
 _compiled = compiled(nogil=True, error_model="numpy", fastmath={"contract"})
 

@@ -33,7 +33,9 @@ def solve_by_descent(program: Program, advantage: Floats, tuning: Tuning, deadli
     if not program.space.has_choice:
         return Solution(program.x(best), value, 0.0)
     exact = program.space.n <= schatten.DENSE_UP_TO or program.norm == "frobenius"
-    schedule = tuning.exact_surrogate if exact else tuning.probed_surrogate[: -1 if rough else None]
+    schedule = tuning.exact_surrogate if exact else tuning.probed_surrogate
+    if rough:
+        schedule = schedule[: tuning.rough_stages(program.space.n)]
     upper, descent, softness = program.optimum.gain, None, Softness(0)
 
     def keep_if_better(point: Point) -> None:
