@@ -7,7 +7,6 @@ import pytest
 from builders import service_queue, sparse_mdp
 
 from stablemix import evaluate, optimal_plan
-from stablemix.chains import lanes
 from stablemix.criteria import Custom, bound, distances, mean_mixing_time, mixing_time, powers, schatten, slem
 from stablemix.criteria.distances import Watch
 from stablemix.criteria.schatten import Softness
@@ -68,7 +67,6 @@ def path(request, monkeypatch):
     if request.param != "dense":
         monkeypatch.setattr(powers, "is_dense", lambda *_: False)
         monkeypatch.setattr(powers, "is_resolvent", lambda *_: request.param == "resolvent")
-        monkeypatch.setattr(lanes, "CACHED_BYTES", 0)  # so that products are summed in several passes
         monkeypatch.setattr(powers, "THREAD_WORTH", 0)
         monkeypatch.setattr(schatten, "DENSE_UP_TO", 0)
 

@@ -5,7 +5,7 @@ values are loaded as one machine vector, so a stored entry costs one multiply-ad
 sum is fixed. Importing this module loads numba, which takes a few tenths of a second, so small models never do.
 """
 
-from typing import Any
+from typing import Any, NamedTuple
 
 import numba
 import numpy as np
@@ -24,8 +24,15 @@ Width = tuple[int, ...]  # its length is the number of lanes, which is thus know
 intrinsic: Any = numba.extending.intrinsic  # its stubs do not know that numba passes the first argument
 
 THREADS: int = numba.config.NUMBA_NUM_THREADS  # type: ignore[attr-defined]
-CACHED_BYTES = 2**20  # of a history, whose products are summed in one pass
 TINY = 1e-30  # every sum starts here, which keeps it clear of the subnormal numbers that processors are slow at
+
+
+class Back(NamedTuple):
+    """The history of the way there, the log of each step's weight in the gradient, and the gradients to add to."""
+
+    history: Reals
+    log_shares: Floats
+    sums: Reals
 
 
 class Lanes(types.Type):
@@ -116,6 +123,17 @@ def _add_row(matrix: Rows, row: int, vectors: Reals, total: Any, width: Width) -
     return total
 
 
+@compiled(inline="always")
+def _add_row_back(matrix: Rows, row: int, adjoint: Reals, total: Any, there: Any, sums: Reals, width: Width) -> Any:
+    """The same on the way back, where the one load also adds there · adjoint[column] to each entry's gradient."""
+    zero = _spread(np.float32(0), width)
+    for entry in range(matrix.starts[row], matrix.starts[row + 1]):
+        column = _load(adjoint, matrix.columns[entry], width)
+        total = _multiply_add(_spread(matrix.data[entry], width), column, total)
+        sums[entry] += _total(_multiply_add(there, column, zero))
+    return total
+
+
 @compiled(nogil=True)
 def _advance(matrix: Rows, history: Reals, norms: Reals, width: Width) -> None:
     tiny = _spread(matrix.data.dtype.type(TINY), width)
@@ -129,12 +147,22 @@ def _advance(matrix: Rows, history: Reals, norms: Reals, width: Width) -> None:
 
 
 @compiled(nogil=True)
+def _retreat(matrix: Rows, pair: Reals, history: Reals, sums: Reals, width: Width) -> None:
+    tiny = _spread(np.float32(TINY), width)
+    for t in range(len(history) - 1):
+        now, earlier, there = pair[t % 2], pair[1 - t % 2], history[-2 - t]
+        for row in range(len(now)):
+            _store(earlier, row, _add_row_back(matrix, row, now, tiny, _load(there, row, width), sums, width))
+
+
+@compiled(nogil=True)
 def alternate(
-    matrices: tuple[Rows, Rows], q: Reals, phase: Ints, momentum: float, history: Reals, width: Width
+    matrices: tuple[Rows, Rows], q: Reals, phase: Ints, momentum: float, history: Reals, width: Width, back: Back | None
 ) -> Floats:
     """log ‖xₜ‖ for x₁ = N x₀, x₂ = Nᵀ x₁ − m x₀, x₃ = N x₂ − m x₁, ..., where N = S − Σₖ qₖ qₖ₊₁ᵀ.
 
     `matrices` are S and Sᵀ, and qₖ is q on hour k. `history[t % 2, t // 2]` gets xₜ / ‖xₜ‖, in single precision.
+    With `back`, this is the adjoint's way, and the gradients in S's and Sᵀ's entries are added up along it.
     """
     tiny, period, size = _spread(np.float32(TINY), width), phase.max() + 1, np.inf
     logs, along = np.zeros(2 * history.shape[1] - 1), np.empty((period + 2, len(width)), np.float32)
@@ -148,10 +176,17 @@ def alternate(
         along[0], along[-1] = along[-2], along[1]
         matrix, shift = matrices[t % 2], 0 if t % 2 else 2
         drag, squares = _spread(np.float32(-momentum / size), width), tiny
+        if back is not None:
+            there = back.history[1 - t % 2, -2 - t // 2]
+            share, sums = _spread(np.float32(np.exp(logs[t] + back.log_shares[t])), width), back.sums[t % 2]
         for row in range(len(now)):
             total = _multiply_add(drag, _load(earlier, row, width), tiny)
             total = _multiply_add(_spread(-q[row], width), _load(along, phase[row] + shift, width), total)
-            total = _add_row(matrix, row, now, total, width)
+            if back is None:
+                total = _add_row(matrix, row, now, total, width)
+            else:
+                weighted = _multiply_add(share, _load(there, row, width), tiny)
+                total = _add_row_back(matrix, row, now, total, weighted, sums, width)
             _store(later, row, total)
             squares = _multiply_add(total, total, squares)
         size = np.sqrt(_total(squares))
@@ -160,18 +195,6 @@ def alternate(
             _store(later, row, _multiply_add(shrinkage, _load(later, row, width), tiny))
         logs[t + 1] = logs[t] + np.log(size)
     return logs
-
-
-@compiled(nogil=True)
-def _add_products(starts: Ints, columns: Ints, lefts: Reals, rights: Reals, sums: Reals, width: Width) -> None:
-    zero, n, last = _spread(lefts.dtype.type(0), width), len(starts) - 1, len(lefts) - 1
-    for row in range(n):
-        for entry in range(starts[row], starts[row + 1]):
-            total = zero
-            for t in range(len(lefts)):
-                left, right = _load(lefts, (last - t) * n + row, width), _load(rights, t * n + columns[entry], width)
-                total = _multiply_add(left, right, total)
-            sums[entry] += _total(total)
 
 
 def advance(matrix: Rows, history: Reals, steps: int) -> Reals:
@@ -184,12 +207,11 @@ def advance(matrix: Rows, history: Reals, steps: int) -> Reals:
     return norms
 
 
-def add_products(pattern: Rows, lefts: Reals, rights: Reals, sums: Reals) -> None:
-    """Add Σₜ lefts[−1 − t] @ rights[t]ᵀ to `sums`, on the pattern's entries alone. The arrays must be contiguous."""
-    count, leg = len(lefts), max(4, CACHED_BYTES // lefts[0].nbytes)
-    for done in range(0, count, leg):
-        parts = lefts[max(count - done - leg, 0) : count - done], rights[done : done + leg]
-        _add_products(pattern.starts, pattern.columns, *parts, sums, (0,) * lefts.shape[2])
+def retreat(transposed: Rows, adjoint: Reals, history: Reals, sums: Reals) -> Reals:
+    """From ∂f/∂history[−1] to ∂f/∂history[0], in single precision. ∂f/∂(the entries) is added to `sums`."""
+    pair = history_from(adjoint, 2, np.float32)
+    _retreat(transposed, pair, history, sums, (0,) * history.shape[2])
+    return pair[(len(history) - 1) % 2, :, : adjoint.shape[1]]
 
 
 def history_from(vectors: Reals, length: int, dtype: type[np.floating]) -> Reals:

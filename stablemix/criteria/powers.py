@@ -65,6 +65,12 @@ class Layout(Pattern):
         mirrored = single[self.transposed.data]
         return unsigned(self.graph)._replace(data=single), unsigned(self.transposed)._replace(data=mirrored)
 
+    def untransposed(self, values: Reals) -> Floats:
+        """Values on the transpose's entries, in the order of the pattern's own."""
+        ordered = np.empty(len(values))
+        ordered[self.transposed.data] = values
+        return ordered
+
     def dense(self, entries: Floats) -> Floats:
         matrix = np.zeros((self.n, self.n))
         matrix[self.rows, self.columns] = entries
@@ -197,17 +203,10 @@ class SteppedWalk(Walk):
     def retreat(self, adjoint: Reals) -> Reals:
         from stablemix.chains import lanes
 
-        adjoints = lanes.history_from(adjoint, self.stride + 1, np.float32)
-        lanes.advance(self._back, adjoints, self.stride)
-        lanes.add_products(self._back, self._tape.pop()[:-1], adjoints[:-1], self._sums)
-        return adjoints[-1, :, : adjoint.shape[1]]
+        return lanes.retreat(self._back, adjoint, self._tape.pop(), self._sums)
 
     def gradient(self) -> Floats:
-        if self.of_laws:
-            return self._sums.astype(float)
-        gradient = np.empty(len(self._sums))
-        gradient[self.layout.transposed.data] = self._sums
-        return gradient
+        return self._sums.astype(float) if self.of_laws else self.layout.untransposed(self._sums)
 
 
 class ResolventWalk(Walk):

@@ -67,29 +67,28 @@ def probed_norm(layout: Layout, entries: Floats, q: Floats, softness: Softness) 
     momentum, matrices = softness.floor**2 / 4, layout.compiled(entries)
     weights = (math.sqrt(layout.period) * q).astype(np.float32)
 
-    def grown(start: Reals) -> tuple[Reals, Floats]:
+    def grown(start: Reals, back: lanes.Back | None) -> tuple[Reals, Floats]:
         history = lanes.history_from(start, 2 * half + 2, np.float32).reshape(2, half + 1, *start.shape)
-        return history, lanes.alternate(matrices, weights, layout.phase, momentum, history, (0,) * PROBES)
+        return history, lanes.alternate(matrices, weights, layout.phase, momentum, history, (0,) * PROBES, back)
 
-    there, logs = grown(powers.probes(layout.n, PROBES, softness.seed))
+    there, logs = grown(powers.probes(layout.n, PROBES, softness.seed), None)
     growth = math.exp(logs[-1] / (2 * half))
 
     def gradient() -> tuple[Floats, Callable[[], Floats]]:
         """The adjoint follows the same recurrence, from the last vectors."""
-        back, back_logs = grown(there[0, -1])
-        shares = np.exp(back_logs[:-1] + logs[-2::-1] - logs[-1]) * (growth - momentum / growth) / (2 * half)
-        back[:, :-1] *= shares.reshape(half, 2).T.astype(np.float32)[:, :, None, None]
-        pairs, sums = [(there[1, :-1], back[0, :-1]), (back[1, :-1], there[0, :-1])], np.zeros_like(matrices[0].data)
-        for lefts, rights in pairs:
-            lanes.add_products(matrices[0], lefts, rights, sums)
+        log_shares, sums = logs[-2::-1] - logs[-1], np.zeros((2, len(entries)), np.float32)
+        back, back_logs = grown(there[0, -1], lanes.Back(there, log_shares, sums))
+        slope = (growth - momentum / growth) / (2 * half)
 
         def to_q() -> Floats:
+            adjoints = back[:, :-1] * np.exp(back_logs[:-1] + log_shares).reshape(half, 2).T[:, :, None, None]
+            pairs = [(there[1, :-1], adjoints[0]), (adjoints[1], there[0, :-1])]
             now, later = SteadyPart.of(layout, q)
             to_now = [np.einsum("tsk,thk->sh", lefts[::-1], later.T @ rights) for lefts, rights in pairs]
             to_later = [np.einsum("tsk,thk->sh", rights[::-1], now.T @ lefts) for lefts, rights in pairs]
-            return -_to_q(layout, np.add(*to_now), np.add(*to_later))
+            return -slope * _to_q(layout, np.add(*to_now), np.add(*to_later))
 
-        return sums.astype(float), to_q
+        return slope * (sums[0] + layout.untransposed(sums[1])), to_q
 
     return Norm(growth + momentum / growth, gradient)
 
