@@ -90,7 +90,11 @@ class Path:
         unit = 1.0 if problem.ceiling is None else self.unit**2 / max(self.price(-1), 1e-3 * self.unit)
         gradient = point.gradient(smooth(self._done[0].approximation, unit * slack)(point)[1]())
         worth = best.policy * np.abs(gradient - (anchor * gradient).sum(axis=1, keepdims=True))
-        most, trials = self._merit(point) + slack, problem.tuning.evaluations(problem.tuning.tidy_trials, len(anchor))
+        merits = [self._smooth_merit] if problem.ceiling is None else []
+        if problem.ceiling is not None or problem.criterion.timed:  # a time's approximation heeds only some starts
+            merits.append(self._true_merit)
+        limits = [(merit, merit(point) + slack) for merit in merits]
+        trials = problem.tuning.evaluations(problem.tuning.tidy_trials, len(anchor))
 
         def is_cheap(policy: Floats) -> bool:
             check_deadline()
@@ -98,20 +102,18 @@ class Path:
             if not np.isfinite(balanced).all():
                 return False
             trial = Point(problem.space, problem.coordinates.nearest(balanced), point.law)
-            return trial.is_sound and self._merit(trial) <= most
+            return trial.is_sound and all(merit(trial) <= most for merit, most in limits)
 
         policy = tidy.pruned(best.policy, anchor, np.nan_to_num(worth), is_cheap, trials)
         self.descent, self._result = Descent(problem.space, problem.coordinates.on(policy > 0), policy), None
 
-    def _merit(self, point: Point) -> float:
-        """The objective, with any excess over the ceiling at its going price.
+    def _smooth_merit(self, point: Point) -> float:
+        return smooth(self._done[-1].approximation, 1.0, cost=self.problem.cost)(point)[0]
 
-        A rate's last approximation is close to it, and far cheaper. A time's heeds only the watched starts.
-        """
+    def _true_merit(self, point: Point) -> float:
+        """The objective, with any excess over the ceiling at its going price."""
         problem = self.problem
         cost = 0.0 if problem.cost is None else float(np.vdot(point.occupancy, problem.cost))
-        if problem.ceiling is None and not problem.criterion.timed:
-            return cost + self._done[-1].approximation(point.chain)[0]
         value = problem.criterion.estimate(Evaluation(problem.anchor.mdp, point.policy))
         return cost + (value if problem.ceiling is None else self.charge(max(value - problem.ceiling, 0)))
 

@@ -26,13 +26,17 @@ def pruned(policy: Floats, anchor: Floats, worth: Floats, is_cheap: Callable[[Fl
     deviating = deviating[np.argsort(worth.ravel()[deviating], kind="stable")]
     groups = np.split(deviating, np.searchsorted(worth.ravel()[deviating].cumsum(), GROUPS))
     groups = [group for group in groups if len(group)]
-    for _ in range(trials):
-        if not groups:
-            break
+    failed = set[bytes]()  # the second half of a group, after the first, is the whole group again
+    while groups and trials:
         group = groups.pop(0)
-        if is_cheap(trial := _reverted(policy, anchor, group)):
-            policy = trial
-        elif len(group) > 1:
+        trial = _reverted(policy, anchor, group)
+        if (support := np.packbits(trial > 0).tobytes()) not in failed:
+            trials -= 1
+            if is_cheap(trial):
+                policy = trial
+                continue
+            failed.add(support)
+        if len(group) > 1:
             groups = sorted([*np.array_split(group, 2), *groups], key=lambda each: worth.flat[each[-1]] / len(each))
     return next(filter(is_cheap, (without_traces(policy, trace) for trace in TRACES)), policy)
 

@@ -126,7 +126,7 @@ class Tradeoff:
             if fastest.best_score.objective > ceiling:
                 return nearest, False
             if not self.criterion.whole:
-                nearest = self._least_budget(fastest, ceiling, 0.5).best
+                nearest = self._least_budget(fastest, ceiling, 0.5, math.inf).best
             search = self._most_gain(problem, ceiling, nearest)
         return search.tidy(), not any(search.best_score[:2])
 
@@ -161,15 +161,18 @@ class Tradeoff:
         slack = search.slack()
         if self.criterion.obstacle(search.best):
             search.to_beat += slack  # many policies tie here, and only rounding tells them apart
-            return self._least_budget(search, value + slack, 0.5)
+            return self._least_budget(search, value + slack, 0.5, slack)
         # Returns diminish, so the price at the margin tells the most that the slack can save.
         saving = min(slack / search.marginal_return, 0.5) if search.marginal_return else 0.5
         if saving < self.work.tuning.thrift(search.problem.space.n):
             return search
-        return self._least_budget(search, value + slack, saving)
+        return self._least_budget(search, value + slack, saving, slack)
 
-    def _least_budget(self, search: Search, goal: float, saving: float) -> Search:
-        """The least budget that still reaches the goal, by bisection. Here the criterion is too flat to be a limit."""
+    def _least_budget(self, search: Search, goal: float, saving: float, slack: float) -> Search:
+        """The least budget that still reaches the goal, by bisection. Here the criterion is too flat to be a limit.
+
+        If a smaller budget does better still, no more than `slack` of that is given back either.
+        """
         problem, optimum, too_little, goal = search.problem, self.optimum, 0.0, min(goal, search.to_beat)
         if problem.score(optimum) <= search.best_score._replace(objective=goal):
             return Search(problem, self.deadline)
@@ -184,7 +187,7 @@ class Tradeoff:
             start = [Start(softened(search.best.policy, problem.space.allowed, self.baseline.advantage))]
             thriftier.run(start.copy, "Saving gain", problem.tuning.patience)
             if thriftier.best_score <= search.best_score._replace(objective=goal):
-                search = thriftier
+                search, goal = thriftier, min(goal, thriftier.best_score.objective + slack)
             else:
                 too_little = budget
         return search
