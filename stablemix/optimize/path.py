@@ -32,7 +32,7 @@ class Path:
     """`record` is its best true objective so far, with any excess charged at the going price."""
 
     def __init__(self, problem: Problem, start: Start) -> None:
-        self.problem, self.sharp = problem, start.sharp
+        self.problem, self.sharp, self._repeats = problem, start.sharp, 0
         self.descent = Descent(problem.space, problem.coordinates, start.policy)
         self.record, self.is_judged, self.unit = math.inf, False, math.nan
         self._stages, self._done, self._margin = self._all_stages(), list[Stage](), MARGIN
@@ -55,9 +55,13 @@ class Path:
         multipliers = self.descent.sqp.multipliers
         return float(multipliers[inequality]) * self.unit if len(multipliers) else 0.0
 
-    def next_stage(self) -> bool:
-        """Take up the next stage, if there is one."""
-        if not self.is_sound or (stage := next(self._stages, None)) is None:
+    def next_stage(self, again: bool = False) -> bool:
+        """Take up the next stage, if there is one. With `again`, the sharpest are repeated at the end."""
+        stage = next(self._stages, None) if self.is_sound else None
+        if stage is None and again and self.is_sound and self._repeats < round(self.problem.tuning.effort):
+            self.sharp, self._stages, self._repeats = True, self._all_stages(), self._repeats + 1
+            stage = next(self._stages, None)
+        if stage is None:
             return False
         if not self._done:
             self.unit = stage.unit

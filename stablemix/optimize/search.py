@@ -79,9 +79,7 @@ class Search:
         share = problem.tuning.negligible(problem.space.n)
         if problem.ceiling is not None:
             return 5 * share  # the cost is in units of the gain at stake
-        return share * problem.criterion.scale(problem.criterion.estimate(self.best)) + 1e-7 * abs(
-            self.best_score.objective
-        )
+        return share * self._scale() + 1e-7 * abs(self.best_score.objective)
 
     def tidy(self) -> Evaluation:
         """Return to the anchor's action wherever that costs next to nothing, and readjust the other deviations."""
@@ -101,8 +99,9 @@ class Search:
         return self.best
 
     def _advance(self, path: Path, stages: float) -> None:
-        problem, self._leader, idle = self.problem, path, 0
-        while stages > 0 and idle < problem.tuning.patience and not self._has_arrived() and path.next_stage():
+        """Stop early if the stages gain next to nothing, and go on if the last still gained much."""
+        problem, self._leader, idle, is_brisk = self.problem, path, 0, False
+        while stages > 0 and idle < problem.tuning.patience and not self._has_arrived() and path.next_stage(is_brisk):
             before = path.record
             path.descend(self.deadline)
             self._judge()
@@ -111,6 +110,10 @@ class Search:
                 return
             if problem.ceiling is None and not problem.criterion.whole:  # those gain in leaps, at their last stages
                 idle = idle + 1 if before - path.record < self.slack() else 0
+                is_brisk = problem.tuning.brisk * self._scale() < before - path.record < math.inf
+
+    def _scale(self) -> float:
+        return self.problem.criterion.scale(self.problem.criterion.estimate(self.best))
 
     def _has_arrived(self) -> bool:
         return self.best_score.over_recovery == 0 and self.best_score.objective <= self.goal
