@@ -4,6 +4,7 @@ A queue's matrix is so far from normal that rounding moves its eigenvalues in th
 S = diag(eᵘ) M diag(e⁻ᵘ) has the same eigenvalues, and is symmetric for a reversible chain when u = ½ log η.
 """
 
+import cmath
 from collections.abc import Callable
 from functools import partial
 from typing import Any, NamedTuple
@@ -36,6 +37,11 @@ class Mode(NamedTuple):
     @property
     def value(self) -> float:
         return min(abs(self.eigenvalue), 1.0)
+
+    @property
+    def rings(self) -> bool:
+        """Whether it turns by more than a radian while it shrinks by a factor e. At a modulus of 1 it may."""
+        return abs(cmath.phase(self.eigenvalue)) >= 1 - self.value
 
 
 def slowest_mode(matrix: Sparse, found: Blocks, whole: LongRun | None) -> Mode:

@@ -18,6 +18,7 @@ from numpy.typing import NDArray
 from scipy.sparse.linalg import splu
 
 from stablemix.arrays import Floats, Ints, Sparse, read_only, summing, with_data
+from stablemix.chains import Chain
 from stablemix.chains.linear import NO_EXCHANGES, Pattern
 from stablemix.chains.sizes import SMALL
 from stablemix.chains.structure import Rows, unsigned
@@ -36,12 +37,19 @@ RESOLVENT_SOLVES = 32  # in a whole walk: its length is then random to within a 
 
 
 class Layout(Pattern):
-    """A pattern that also knows its transpose, and each state's hour if there is a clock."""
+    """A pattern that also knows its transpose, and each state's hour if there is a clock.
 
-    def __init__(self, graph: Sparse, phase: Ints | None = None) -> None:
+    `slowest` is the chain that the others improve on, which is that of π*.
+    """
+
+    def __init__(self, graph: Sparse, phase: Ints, slowest: Chain | None = None) -> None:
         super().__init__(graph)
-        self.phase = np.zeros(self.n, dtype=int) if phase is None else phase
-        self.period = int(self.phase.max()) + 1
+        self.phase, self.period, self._slowest = phase, int(phase.max()) + 1, slowest
+
+    @cached_property
+    def suits_resolvent(self) -> bool:
+        """A resolvent needs a sparse factorisation, and it cannot see a mode that rings."""
+        return not self.iterative and (self._slowest is None or not self._slowest.mode.rings)
 
     @cached_property
     def hours(self) -> Floats:
@@ -251,12 +259,12 @@ def is_dense(layout: Layout, steps: int = 1) -> bool:
 
 def is_resolvent(layout: Layout, steps: int) -> bool:
     costly = steps >= LONG_STRIDE * RESOLVENT_SOLVES and steps * layout.graph.nnz > COSTLY_WALK
-    return costly and not layout.iterative and not is_dense(layout, steps)
+    return costly and not is_dense(layout, steps) and layout.suits_resolvent
 
 
 def longest(layout: Layout) -> int:
     """The most steps that one walk can afford."""
-    if is_dense(layout) or not layout.iterative:
+    if is_dense(layout) or layout.suits_resolvent:
         return 2**40
     return max(16, int(MOST_STORED / layout.n))
 

@@ -39,7 +39,7 @@ class Slem(Criterion):
         return "No choice of action moves the slowest mode." if has_fixed_mode(result) else None
 
     def stages(self, progress: Callable[[], Progress]) -> Iterator[Stage]:
-        """The powers are multiples of the horizon. They begin again if the first stage has made that much shorter."""
+        """The powers are multiples of the horizon. They begin again whenever a stage has made that much shorter."""
         tuning, seeds = progress().tuning, itertools.count()
         count = tuning.probes(progress().chain.layout.n)
 
@@ -48,15 +48,13 @@ class Slem(Criterion):
             return Stage(partial(root_norm, steps=steps, probing=probing, u=u), evaluations, min(0.2, 10 / first))
 
         first, scaled = first_horizon(progress().chain, count)
-        while True:
-            opening, *rest = schedule(progress(), first)
-            yield stage(*opening)
+        pending = schedule(progress(), first)
+        while pending:
+            yield stage(*pending.pop(0))
             shorter, scaled_now = first_horizon(progress().chain, count)
-            if progress().sharp or tuning.shortened * shorter > first:
-                break
-            first, scaled = shorter, scaled_now
-        for steps, evaluations in rest:
-            yield stage(steps, evaluations)
+            if tuning.shortened * shorter <= first:
+                first, scaled = shorter, scaled_now
+                pending = schedule(progress(), first)
 
 
 class Probing(NamedTuple):
@@ -142,8 +140,8 @@ def first_horizon(chain: Iterate, count: int) -> tuple[int, bool]:
     """
     most, u = powers.longest(chain.layout), scaling(chain)
     scaled = horizon(chain, count, most, u)
-    plain = scaled if u is None else horizon(chain, count, min(8 * scaled, most))
-    return (scaled, True) if plain >= 8 * scaled or scaled < most // 2 < plain else (plain, False)
+    plain = scaled if u is None else horizon(chain, count, min(4 * scaled, most))
+    return (scaled, True) if plain >= 4 * scaled or scaled < most // 2 < plain else (plain, False)
 
 
 def schedule(progress: Progress, first: int) -> list[tuple[int, int]]:

@@ -18,6 +18,7 @@ from stablemix.optimize.space import Point, Smooth, smooth
 
 MARGIN = 2e-4  # of a unit: how far under a ceiling to aim, until the aim proves true
 GUARD_MARGIN = 0.05  # of a unit: a guard is not what is being optimised, so it gets more room
+UNSPENT = 0.02  # of a budget
 RECOVERY_SHARPNESS = (30, 100, 200)  # of the soft maximum of the costs, stage by stage
 
 
@@ -71,6 +72,9 @@ class Path:
     def descend(self, deadline: Deadline) -> None:
         self.run(self.problem.tuning.evaluations(self._done[-1].evaluations, self.problem.space.n), deadline)
         self._prices.append(self.price(len(self.problem.constraints) - 1))
+        occupancy = self.descent.point.occupancy
+        if self.problem.ceiling is None and all(each.excess(occupancy) < -UNSPENT for each in self.problem.constraints):
+            self.descent.sqp.forget()  # what holds the descent back is a curvature that was learnt at a kink
 
     @property
     def usual_price(self) -> float:

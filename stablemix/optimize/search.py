@@ -103,6 +103,7 @@ class Search:
         problem, self._leader, idle, is_brisk = self.problem, path, 0, False
         while stages > 0 and idle < problem.tuning.patience and not self._has_arrived() and path.next_stage(is_brisk):
             before = path.record
+            reached = before if before < math.inf else self.best_score.objective
             path.descend(self.deadline)
             self._judge()
             stages -= 1
@@ -110,7 +111,7 @@ class Search:
                 return
             if problem.ceiling is None and not problem.criterion.whole:  # those gain in leaps, at their last stages
                 idle = idle + 1 if before - path.record < self.slack() else 0
-                is_brisk = problem.tuning.brisk * self._scale() < before - path.record < math.inf
+                is_brisk = problem.tuning.brisk * self._scale() < reached - path.record
 
     def _scale(self) -> float:
         return self.problem.criterion.scale(self.problem.criterion.estimate(self.best))

@@ -8,6 +8,7 @@ import numpy as np
 import scipy.sparse as sp
 
 from stablemix.arrays import Bools, Floats, Ints, Sparse, peak, row_of_entries, with_data
+from stablemix.chains import Chain
 from stablemix.chains.iteration import ROUND, settled, settled_bias, settled_law
 from stablemix.chains.linear import Pinned, heavily_pinned
 from stablemix.chains.structure import blocks
@@ -27,7 +28,9 @@ class Space:
     `to_flow` maps an occupancy to the flows η(s) M(s, t) on `pattern`.
     """
 
-    def __init__(self, successors: Sparse, allowed: Bools, owner: Ints, share: Floats, phase: Ints) -> None:
+    def __init__(
+        self, successors: Sparse, allowed: Bools, owner: Ints, share: Floats, phase: Ints, slowest: Chain | None = None
+    ) -> None:
         self.successors, self.allowed, self.owner, self.share = successors, allowed, owner, share
         self.n = successors.shape[1]
         choices = row_of_entries(successors)
@@ -35,14 +38,14 @@ class Space:
         choices, rows = choices[used], choices[used] // allowed.shape[1]
         edges, entry = np.unique(owner[rows] * self.n + successors.indices[used], return_inverse=True)
         ends = (edges // self.n).astype(np.int32), (edges % self.n).astype(np.int32)
-        self.pattern = Layout(sp.csr_array((np.ones(len(edges)), ends), shape=(self.n, self.n)), phase)
+        self.pattern = Layout(sp.csr_array((np.ones(len(edges)), ends), shape=(self.n, self.n)), phase, slowest)
         self.to_flow = sp.csr_array((successors.data[used], (entry, choices)), shape=(len(edges), allowed.size))
         self.from_flow = self.to_flow.T.tocsr()
         self.recurrent = blocks(self.pattern.graph).recurrent
 
     @classmethod
-    def of(cls, mdp: MDP, allowed: Bools) -> "Space":
-        return cls(mdp.P, allowed, np.arange(mdp.n_states), np.ones(mdp.n_states), mdp.phase)
+    def of(cls, mdp: MDP, allowed: Bools, slowest: Chain | None = None) -> "Space":
+        return cls(mdp.P, allowed, np.arange(mdp.n_states), np.ones(mdp.n_states), mdp.phase, slowest)
 
     @property
     def has_choice(self) -> bool:

@@ -76,11 +76,11 @@ class Baseline:
         return None if n <= SMALL else np.eye(1, n, int(self.steps_home.argmax()))[0]
 
     def _space(self, allowed: Bools) -> Space:
-        return self._whole_space if allowed is self.allowed else Space.of(self.optimum.mdp, allowed)
+        return self._whole_space if allowed is self.allowed else Space.of(self.optimum.mdp, allowed, self.optimum.chain)
 
     @cached_property
     def _whole_space(self) -> Space:
-        return Space.of(self.optimum.mdp, self.allowed)
+        return Space.of(self.optimum.mdp, self.allowed, self.optimum.chain)
 
     def keeping_to(self, pairs: Bools) -> Bools:
         """The allowed actions, cut down to `pairs` in the states that those lead to from the optimum's class."""

@@ -176,12 +176,15 @@ class Tradeoff:
         problem, optimum, too_little, goal = search.problem, self.optimum, 0.0, min(goal, search.to_beat)
         if problem.score(optimum) <= search.best_score._replace(objective=goal):
             return Search(problem, self.deadline)
+        given, kept = search, 1 - problem.tuning.thrift(problem.space.n)
         for attempt in range(MOST_BUDGETS):
             enough = optimum.gain - search.best.gain
-            is_precise = (1 - problem.tuning.thrift(problem.space.n)) * enough <= too_little + 1e-9 * abs(optimum.gain)
-            if is_precise or self.deadline.stopped:
+            if kept * enough <= too_little + 1e-9 * abs(optimum.gain) or self.deadline.stopped:
                 break
-            budget = math.sqrt(too_little * enough) if too_little else enough * (1 - saving) / 2**attempt
+            if not too_little:
+                budget = enough * (1 - saving) / 2**attempt
+            else:  # if even the least saving fails, that ends it
+                budget = kept * enough if search is given else math.sqrt(too_little * enough)
             thriftier = Search(self._within(problem, budget), self.deadline, goal)
             thriftier.to_beat = search.to_beat
             start = [Start(softened(search.best.policy, problem.space.allowed, self.baseline.advantage))]
