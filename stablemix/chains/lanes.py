@@ -24,6 +24,7 @@ Width = tuple[int, ...]  # its length is the number of lanes, which is thus know
 intrinsic: Any = numba.extending.intrinsic  # its stubs do not know that numba passes the first argument
 
 THREADS: int = numba.config.NUMBA_NUM_THREADS  # type: ignore[attr-defined]
+LONG_ROW = 24  # entries. The processor overlaps shorter rows by itself.
 TINY = 1e-30  # every sum starts here, which keeps it clear of the subnormal numbers that processors are slow at
 
 
@@ -117,10 +118,23 @@ def _total(_: Any, lanes: Any) -> Any:
 
 @compiled(inline="always")
 def _add_row(matrix: Rows, row: int, vectors: Reals, total: Any, width: Width) -> Any:
-    """total + matrix[row] @ vectors."""
-    for entry in range(matrix.starts[row], matrix.starts[row + 1]):
-        total = _multiply_add(_spread(matrix.data[entry], width), _load(vectors, matrix.columns[entry], width), total)
+    """total + matrix[row] @ vectors. A long row has two sums, so that each product need not wait for the last."""
+    first, end, one = np.uint64(matrix.starts[row]), np.uint64(matrix.starts[row + 1]), np.uint64(1)
+    if end - first >= LONG_ROW:
+        other = _spread(matrix.data.dtype.type(0), width)
+        while first + one < end:
+            total = _add_entry(matrix, first, vectors, total, width)
+            other = _add_entry(matrix, first + one, vectors, other, width)
+            first += one + one
+        total = _multiply_add(_spread(matrix.data.dtype.type(1), width), other, total)
+    for entry in range(first, end):
+        total = _add_entry(matrix, entry, vectors, total, width)
     return total
+
+
+@compiled(inline="always")
+def _add_entry(matrix: Rows, entry: int | np.uint64, vectors: Reals, total: Any, width: Width) -> Any:
+    return _multiply_add(_spread(matrix.data[entry], width), _load(vectors, matrix.columns[entry], width), total)
 
 
 @compiled(inline="always")

@@ -15,6 +15,7 @@ from stablemix.optimize.path import Path, Start
 from stablemix.optimize.problem import Problem
 from stablemix.optimize.space import Point
 
+NEGLIGIBLE = 0.01  # of a part: no whole one is moved to an action that has less
 SHORTLIST = 60  # the moves that are paired with each other
 # The tables that are judged by their true values, by rank. The very best may all be just over a limit in truth.
 FINALISTS = (0, 1, 2, 4, 8, 12, 18, 27, 40, 60, 90)
@@ -66,7 +67,7 @@ def _searched(path: Path, policy: Floats, parts: int) -> list[Table]:
         stretched /= stretched.sum(axis=1, keepdims=True)
         found.append(table(_counts(stretched, parts, rng.uniform(1e-9, 1 - 1e-9, (len(near), 1)))))
         stretch *= 0.97 if found[-1].violation else 1.02
-    best, open_pairs = min(found, key=lambda each: each[:2]), (policy > 0) | (anchor > 0)
+    best, open_pairs = min(found, key=lambda each: each[:2]), (policy * parts > NEGLIGIBLE) | (anchor > 0)
     while len(found) < trials and np.isfinite(best.objective):
         functions = [objective, *(each.excess for each in inequalities)]
         values, slopes = zip(*(function(best.point) for function in functions), strict=True)

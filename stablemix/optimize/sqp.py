@@ -15,6 +15,7 @@ from stablemix.arrays import Floats
 
 LONGEST_STEP = 0.15  # in any one coordinate: a probability moves by less than half
 LARGEST_MULTIPLIER = 1e4  # where the constraints cannot be met, the step just lessens their excess
+CACHED = 1.2e6  # stored numbers. Where they limit the memory, reading them is the cost, so they are single precision.
 RIDGE = 1e-9  # keeps the multipliers of parallel constraints finite
 WINDOW, STALL = 10, 1e-5  # a descent has stalled when so many steps have changed f by this little in all
 TOLERANCE = 1e-8  # a fall in f that is not worth a step
@@ -47,8 +48,8 @@ class Curvature:
 
     def __init__(self, diagonal: Floats) -> None:
         size, self.diagonal = len(diagonal), diagonal
-        memory = int(np.clip(1.2e6 // max(size, 1), 20, 300))
-        self.steps, self.changes = np.empty((memory, size)), np.empty((memory, size))
+        memory = int(np.clip(CACHED // max(size, 1), 20, 300))
+        self.steps, self.changes = np.empty((2, memory, size), float if memory == 300 else np.float32)
         self.products, self.inverse = np.empty(memory), np.zeros((memory, memory))  # of S Yᵀ: its diagonal, and R⁻¹
         self.count, self.scale = 0, 0.0
 
@@ -56,9 +57,9 @@ class Curvature:
         """H applied to each row: the two-loop recursion, written with the inverse of S Yᵀ's upper triangle R."""
         k = self.count
         steps, changes, inverse = self.steps[:k], self.changes[:k], self.inverse[:k, :k]
-        first = (vectors @ steps.T) @ inverse.T
-        middle = self.scale * self.diagonal * (vectors - first @ changes)
-        return middle + ((self.products[:k] * first - middle @ changes.T) @ inverse) @ steps
+        first = _product(vectors, steps.T) @ inverse.T
+        middle = self.scale * self.diagonal * (vectors - _product(first, changes))
+        return middle + _product((self.products[:k] * first - _product(middle, changes.T)) @ inverse, steps)
 
     def learn(self, step: Floats, change: Floats) -> None:
         """Powell's damping keeps H positive definite where the function bends the wrong way."""
@@ -74,7 +75,7 @@ class Curvature:
         self.steps[k], self.changes[k] = step, change
         self.products[k] = product = step @ change
         self.inverse[:k, k], self.inverse[k, k] = (
-            self.inverse[:k, :k] @ (self.steps[:k] @ change) / -product,
+            self.inverse[:k, :k] @ _product(change, self.steps[:k].T) / -product,
             1 / product,
         )
         if k == 0:  # set once: near a kink the latest curvature is huge, and would stall every other direction
@@ -86,6 +87,11 @@ class Curvature:
         for rows in (self.steps, self.changes, self.products):
             rows[: self.count] = rows[oldest:]
         self.inverse[: self.count, : self.count] = self.inverse[oldest:, oldest:]
+
+
+def _product(rows: Floats, stored: Floats) -> Floats:
+    """In the precision of the stored matrix, which is then read as it is."""
+    return rows.astype(stored.dtype, copy=False) @ stored
 
 
 class SQP:
