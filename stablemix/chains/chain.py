@@ -172,6 +172,16 @@ class Chain:
             return self.mixing_time(epsilon, start)
         return self._decay(start, epsilon).time(epsilon)
 
+    def time_up_to(self, most: float, start: Floats | None) -> float:
+        """A lower bound on the mixing time: one that is at hand, or from a start that is followed up to `most`."""
+        if start is None or not self.converges or (start.tobytes(), False) in self._decays:
+            return self.quick_time(start=start)
+        if (None, False) in self._decays:
+            return self.quick_time()
+        deviations = self._motion(start).deviations(np.zeros(1, dtype=int))
+        longest = min(most, decay.affordable_steps(self.forward))
+        return int(np.count_nonzero(decay.follow(self.forward, deviations, 0.25, math.ceil(longest))[0] > 0.25))
+
     def quick_mean(self, start: Floats | None = None) -> float:
         """Likewise for the mean mixing time."""
         if self._lasting_distance(start) > SMALLEST_EPSILON:

@@ -142,6 +142,9 @@ class ContinuousChain(Chain):
             return self.mixing_time(epsilon, start)
         return self._likely(epsilon, start).crossings[epsilon].time / self.rate
 
+    def time_up_to(self, most: float, start: Floats | None) -> float:
+        return self.quick_time(start=start)
+
     def quick_mean(self, start: Floats | None = None) -> float:
         if self._lasting_distance(start) > SMALLEST_EPSILON:
             return math.inf

@@ -11,9 +11,9 @@ from typing import NamedTuple, TypeVar
 
 import numpy as np
 
-from stablemix.arrays import Floats, Ints, Sparse, summing
+from stablemix.arrays import Floats, Ints, Sparse, peak, summing
 from stablemix.chains.sizes import LARGE, SMALL
-from stablemix.chains.structure import unsigned
+from stablemix.chains.structure import hops_from, unsigned
 from stablemix.deadline import check_deadline
 from stablemix.errors import ModelError
 from stablemix.progress import progress_bar
@@ -129,16 +129,19 @@ def follow(forward: Sparse, deviations: Floats, until: float, most: float) -> tu
     return np.concatenate(found), deviations
 
 
+def _seconds_a_step(forward: Sparse) -> float:
+    return float((forward.nnz + 2 * forward.shape[0]) * BLOCK_PRODUCT)
+
+
 def seconds_for_all(forward: Sparse, steps: float) -> float:
-    n = forward.shape[0]
-    return float(steps * math.ceil(n / BLOCK) * (forward.nnz + 2 * n) * BLOCK_PRODUCT)
+    return steps * math.ceil(forward.shape[0] / BLOCK) * _seconds_a_step(forward)
 
 
 def affordable_steps(forward: Sparse) -> int:
     """Past this many steps, squaring is quicker or the time is spent."""
     n = forward.shape[0]
     seconds = min(LONGEST_WALK, 20 * n**3 * DENSE_PRODUCT) if n <= LARGE else LONGEST_WALK
-    return 1024 if n <= SMALL else max(1024, int(seconds / ((forward.nnz + 2 * n) * BLOCK_PRODUCT)))
+    return 1024 if n <= SMALL else max(1024, int(seconds / _seconds_a_step(forward)))
 
 
 def quickly(motion: Motion, until: float) -> Decay:
@@ -196,14 +199,16 @@ def likely_starts(motion: Motion, until: float) -> Ints:
     backward, most, rng = forward.T.tocsr(), affordable_steps(forward), np.random.default_rng(0)
     signs, t, picks = rng.choice([-1.0, 1.0], (len(steady), BLOCK)), 0, []
     signs = motion.centred(signs)
-    while t < most and (t < 4 or np.abs(signs).max() > max(until, 0.01) / 8):
+    longest = max(32, 4 * QUICK / _seconds_a_step(forward))  # by then the slow regions stand out
+    while t < min(most, longest) and (t < 4 or np.abs(signs).max() > max(until, 0.01) / 8):
         check_deadline()
-        steps = int(min(max(1, t // 3), most - t))
+        steps = max(1, t // 3)
         signs, t = step(backward, signs, steps)[0], t + steps
         picks.append(np.argpartition(-np.einsum("sk,sk->s", signs, signs), range(3))[:3].copy())
     latest_first = np.array(picks[::-1]).T.ravel()
-    states = _distinct([steady.argmin(), *latest_first])[:BLOCK]
-    if t * (forward.nnz + 2 * len(steady)) * BLOCK_PRODUCT > QUICK:  # on so long a walk the signs are clear enough
+    farthest = hops_from(forward, peak(steady)).argmax()
+    states = _distinct([steady.argmin(), farthest, *latest_first])[:BLOCK]
+    if t * _seconds_a_step(forward) > QUICK:  # on so long a walk the signs are clear enough
         return states
     curves, deviations = follow(forward, motion.deviations(states), max(until, 0.25), most)
     signs = np.sign(deviations)

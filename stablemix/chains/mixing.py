@@ -67,7 +67,9 @@ def time_of(motion: Motion, epsilon: float, quick: Callable[[], Decay], patience
     likely = Mixing(steps, known.starts[last : last + 1])
     if known.is_exact and last + 1 < len(known.times) and known.times[last + 1] == max(steps, 1):
         return likely
-    stepping = decay.seconds_for_all(motion.forward, steps) / 2 if motion.start is None else math.inf
+    stepping = decay.seconds_for_all(motion.forward, steps) if motion.start is None else math.inf
+    if _screening_error(motion.forward, steps) < epsilon:
+        stepping /= 2
     squaring = 2 * math.log2(steps + 2) * n**3 * decay.DENSE_PRODUCT if n <= LARGE else math.inf
     if min(stepping, squaring) > patience or min(stepping, squaring) == math.inf:
         return likely._replace(steps=AtLeast(steps))
@@ -100,11 +102,15 @@ def _by_squaring(motion: Motion, epsilon: float, doublings: int) -> Mixing:
     return Mixing(t + 1, slowest)
 
 
+def _screening_error(forward: Sparse, steps: int) -> float:
+    """In single precision, each step's sums lose at most a small share of a deviation's norm, which is at most 1."""
+    return (int(np.diff(forward.indptr).max()) + 2) * 2.0**-24 * (steps + 1) + forward.shape[0] * 2.0**-26
+
+
 def _by_stepping(motion: Motion, epsilon: float, likely: Mixing) -> Mixing:
     """Screen every start in single precision up to the likely time, and follow those in doubt in double precision."""
     forward, single = motion.forward, motion.forward.astype(np.float32)
-    # Each step's sums lose at most this share of a deviation's norm, which is at most 1.
-    rounding = (int(np.diff(forward.indptr).max()) + 2) * 2.0**-24 * (likely.steps + 1) + forward.shape[0] * 2.0**-26
+    rounding = _screening_error(forward, likely.steps)
 
     def screened(states: Ints) -> Floats:
         return decay.follow(single, motion.deviations(states), epsilon - rounding, likely.steps)[0][-1]
@@ -112,8 +118,10 @@ def _by_stepping(motion: Motion, epsilon: float, likely: Mixing) -> Mixing:
     def followed(states: Ints) -> Floats:
         return decay.follow(forward, motion.deviations(states), epsilon, math.inf)[0]
 
-    blocks = decay.in_blocks(screened, np.arange(forward.shape[0]), 2 * decay.BLOCK)
-    doubtful = np.concatenate([states[left > epsilon - rounding] for states, left in blocks])
+    doubtful = np.arange(forward.shape[0])
+    if rounding < epsilon:
+        blocks = decay.in_blocks(screened, doubtful, 2 * decay.BLOCK)
+        doubtful = np.concatenate([states[left > epsilon - rounding] for states, left in blocks])
     late: list[tuple[int, float, int]] = []
     for states, curves in decay.in_blocks(followed, doubtful, decay.BLOCK) if len(doubtful) else ():
         times = (curves > epsilon).sum(axis=0)

@@ -65,9 +65,10 @@ class MeanMixingTime(Criterion):
                 distances.soft_distances, watch=watch, sharpness=sharpness
             )
             is_partial = self.start is None and 4 * len(watch.states) < len(chain.law)
-            if is_partial and not powers.is_resolvent(chain.layout, watch.times[-1]):
+            is_stepped = not powers.is_resolvent(chain.layout, watch.times[-1])  # a resolvent blurs every milestone
+            if is_partial and is_stepped:
                 source = distances.blend(chain, watch, sharpness, max(8, tuning.probes(len(chain.law))), number)
-            aims = self._aims(watch, source(chain)[0]) if number else []
+            aims = self._aims(watch, source(chain)[0]) if number and is_stepped else []
             yield Stage(partial(soft_area, source=source, stride=watch.stride, aims=aims), evaluations, unit)
 
     def _watch(self, progress: Progress, earlier: Watch | None) -> Watch:

@@ -88,8 +88,11 @@ class Path:
                 return
             self.run(self.problem.tuning.polish // 3, deadline)
 
-    def prune(self, best: Evaluation, slack: float) -> None:
-        """Go to a policy, less the deviations that together buy at most `slack` of the objective."""
+    def prune(self, best: Evaluation, slack: float, careful: bool) -> None:
+        """Go to a policy, less the deviations that together buy at most `slack` of the objective.
+
+        The last approximation judges that. It can be misled, so if `careful`, the true value must agree.
+        """
         problem, anchor = self.problem, self.problem.anchor.policy
         point = Point(
             problem.space, problem.coordinates.nearest(best.policy), best.stationary + 1e-12 * self.descent.point.law
@@ -99,7 +102,7 @@ class Path:
         gradient = point.gradient(smooth(self._done[0].approximation, unit * slack)(point)[1]())
         worth = best.policy * np.abs(gradient - (anchor * gradient).sum(axis=1, keepdims=True))
         merits = [self._smooth_merit] if problem.ceiling is None else []
-        if problem.ceiling is not None or problem.criterion.timed:  # a time's approximation heeds only some starts
+        if careful:
             merits.append(self._true_merit)
         limits = [(merit, merit(point) + slack) for merit in merits]
         trials = problem.tuning.evaluations(problem.tuning.tidy_trials, len(anchor))

@@ -18,6 +18,7 @@ from stablemix.optimize.space import Point, Slope
 MULTIPLE = 5  # of the budget, for each step of the mixing time: a 2% plan loses a further 10% while it recovers
 NOMINAL_SHARE = 0.02  # of |g*|: with no budget, the least loss to reckon with
 ROUNDING = 1e-9  # of the size of the rewards at stake
+AMPLE_TIME = 2000  # a recovery is followed at least this far, which leaves a descent room to raise a small cost
 FAR_INSIDE = 0.5  # a constraint with this share of its room left cannot bind in the next step, so it needs no slope
 
 
@@ -46,11 +47,13 @@ class RecoveryLimit:
         """For a policy with this gain and mixing time."""
         if self.most is not None:
             return self.most
-        loss = (
-            max(self.anchor.gain - gain, NOMINAL_SHARE * abs(self.anchor.gain)) if self.budget is None else self.budget
-        )
-        forced = max(self.cost(self.anchor), 0)
+        loss, forced = self._loss(gain), max(self.cost(self.anchor), 0)
         return forced + MULTIPLE * loss * max(steps, self.anchor.mdp.step_time) if loss > 0 else forced
+
+    def _loss(self, gain: float) -> float:
+        if self.budget is not None:
+            return self.budget
+        return max(self.anchor.gain - gain, NOMINAL_SHARE * abs(self.anchor.gain))
 
     @property
     def rounding(self) -> float:
@@ -65,7 +68,9 @@ class RecoveryLimit:
         needed = headroom * self.cost(result)
         if self.most is not None or (headroom == 1 and needed <= max(self.allowance(result.gain, 0), self.rounding)):
             return self.allowance(result.gain, 0)
-        rough = self.allowance(result.gain, result.chain.quick_time(start=self.far_start))
+        per_time = max(MULTIPLE * self._loss(result.gain), 1e-300)
+        ample = max(needed / per_time + 1, AMPLE_TIME)
+        rough = self.allowance(result.gain, result.chain.time_up_to(ample, self.far_start))
         return rough if rough >= needed else self.allowance(result.gain, result.chain.quick_time())
 
     def inequality(self, allowance: float, sharpness: float) -> Inequality:

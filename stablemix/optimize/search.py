@@ -87,16 +87,23 @@ class Search:
         if path is None or untidy is problem.anchor or self.deadline.stopped or math.isnan(path.unit):
             return untidy
         with np.errstate(all="ignore"), self.deadline.working("Tidying"), suppress(PlanningError):
-            if (untidy.policy.max(axis=1) < 1).any():
-                path.prune(untidy, slack)
-                for evaluations in (0, problem.tuning.evaluations(problem.tuning.polish, problem.space.n)):
-                    path.run(evaluations, self.deadline)
-                    path.settle(self.deadline)
-                    if path.is_sound:
-                        self.offer(path.evaluate(), 1.5 * slack if self.best is untidy else 0)
+            attempts = (False, True) if problem.ceiling is None else (True,)
+            for careful in attempts if (untidy.policy.max(axis=1) < 1).any() else ():
+                path.prune(untidy, slack, careful)
+                self._readjust(path, 0, 1.5 * slack)
+                if self.best is not untidy or careful:
+                    polish = problem.tuning.evaluations(problem.tuning.polish, problem.space.n)
+                    self._readjust(path, polish, 1.5 * slack if self.best is untidy else 0)
+                    break
             if self.best is untidy:
                 self.offer(problem.feasible(without_traces(untidy.policy, TRACES[-1])), slack)
         return self.best
+
+    def _readjust(self, path: Path, evaluations: int, slack: float) -> None:
+        path.run(evaluations, self.deadline)
+        path.settle(self.deadline)
+        if path.is_sound:
+            self.offer(path.evaluate(), slack)
 
     def _advance(self, path: Path, stages: float) -> None:
         """Stop early if the stages gain next to nothing, and go on if the last still gained much."""
