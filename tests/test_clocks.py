@@ -7,6 +7,7 @@ from matplotlib.figure import Figure
 
 import stablemix as sm
 from stablemix import MDP, ModelError
+from stablemix.chains import cycle_spectrum
 from stablemix.criteria import schatten
 from stablemix.criteria.bound import soft_bound
 from stablemix.optimize.space import Point, Space
@@ -243,3 +244,10 @@ def test_compare_gives_its_learner_the_period():
     rows = sm.compare(clocked(3, 2), ["optimal", "learning"], timesteps=3000, seeds=1, max_gain_loss=0.1).rows
     optimal, learnt = (row["mean_mixing_time"] for row in rows)
     assert learnt < 0.8 * optimal
+
+
+def test_the_slem_of_wide_hours_is_found_without_their_product(monkeypatch):
+    monkeypatch.setattr(cycle_spectrum, "MEDIUM", 0)
+    mdp = clocked(period=3, width=60)
+    moduli = np.sort(np.abs(np.linalg.eigvals(dense_chain(mdp, some_policy(mdp)))))
+    assert sm.evaluate(mdp, some_policy(mdp)).slem == pytest.approx(moduli[-4], abs=1e-7)

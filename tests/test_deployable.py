@@ -9,6 +9,7 @@ import pytest
 from builders import chain_of, gains_of, priced, random_mdp, service_queue, sparse_mdp, with_action
 
 import stablemix as sm
+from stablemix.criteria import powers
 from stablemix.envs import FAMILIES, families
 
 CRITERIA = ["mean_mixing_time", "slem", "mixing_time", "bound"]
@@ -255,3 +256,10 @@ def test_results_can_be_sent_to_other_processes():
     texts = str(agent.plan), str(curve)
     agent, curve = pickle.loads(pickle.dumps((agent, curve)))
     assert (str(agent.plan), str(curve)) == texts and curve.baselines["softmax"]
+
+
+def test_a_long_horizon_that_rings_is_still_improved_on(monkeypatch):
+    monkeypatch.setattr(powers, "COSTLY_WALK", 0)
+    monkeypatch.setattr(powers, "LONG_STRIDE", 1)
+    mdp = families.machine_replacement(200)
+    assert sm.FastMixingAgent(mdp).plan.mean_mixing_time() < 0.85 * sm.softmax_plan(mdp).mean_mixing_time()

@@ -10,7 +10,7 @@ import scipy.sparse as sp
 from builders import awkward_mdp, birth_death, chain_of, limit_matrix, random_chain, shuffled
 
 from stablemix import MDP, evaluate, slem, stationary
-from stablemix.chains import Chain, radius
+from stablemix.chains import Chain, decay, radius
 from stablemix.chains.linear import Pattern, heavily_pinned
 from stablemix.chains.long_run import LongRun, Method
 from stablemix.chains.structure import blocks
@@ -176,3 +176,36 @@ def test_small_models_do_not_import_numba():
         "plan = stablemix.optimal_plan(thermostat(100)); plan.slem, plan.bias; sys.exit('numba' in sys.modules)"
     )
     assert subprocess.run([sys.executable, "-c", code]).returncode == 0
+
+
+@pytest.mark.parametrize("method", ["banded", "sparse", "incomplete", "krylov"])
+def test_each_solver_of_a_pinned_chain_agrees_with_dense_algebra(method):
+    matrix = product_of_walks([sp.csr_array(birth_death(5, 0.3, 0.4))] * 3)
+    pattern, b = Pattern(matrix), np.random.default_rng(0).random(125)
+    pattern.method = method
+    system, _ = heavily_pinned(pattern, matrix.data, np.ones(125))
+    dense = system.matrix.toarray()
+    assert system.solve(b, False) == pytest.approx(np.linalg.solve(dense, b), rel=1e-8)
+    assert system.solve(b, True) == pytest.approx(np.linalg.solve(dense.T, b), rel=1e-8)
+
+
+@pytest.mark.parametrize("successors", [3, 40])
+def test_compiled_steps_of_short_and_long_rows(successors):
+    forward, laws = random_chain(150, successors, 1).T.tocsr(), np.eye(150, 5)
+    later, norms = decay.step(forward, laws, 3)
+    assert later == pytest.approx(np.linalg.matrix_power(forward.toarray(), 3) @ laws, abs=1e-14)
+    assert norms == pytest.approx(0.5)
+
+
+def test_the_far_end_of_a_queue_is_a_likely_start_even_where_masses_underflow(monkeypatch):
+    monkeypatch.setattr(decay, "QUICK", 0)
+    chain, far_end = Chain(sp.csr_array(birth_death(900, 0.1, 0.6))), np.eye(900)[-1]
+    assert chain.stationary[-2] == 0
+    assert chain.quick_time() == chain.mixing_time(start=far_end)
+
+
+def test_a_start_is_followed_no_further_than_asked():
+    matrix, far_end = sp.csr_array(birth_death(200, 0.1, 0.6)), np.eye(200)[-1]
+    steps = Chain(matrix).mixing_time(start=far_end)
+    assert 50 <= Chain(matrix).time_up_to(50, far_end) <= 51 < steps
+    assert Chain(matrix).time_up_to(10 * steps, far_end) == steps

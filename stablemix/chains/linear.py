@@ -199,7 +199,7 @@ def _banded(system: Pinned) -> Solve:
 
 def _sparse(system: Pinned) -> Solve:
     try:
-        factors = splu(system.matrix.T, permc_spec="COLAMD", **NO_EXCHANGES)
+        factors = splu(system.matrix.T, permc_spec="MMD_AT_PLUS_A", **NO_EXCHANGES)
     except RuntimeError:  # a pivot cancelled to exactly 0
         return _broken
     return lambda b, left: factors.solve(b, "N" if left else "T")
