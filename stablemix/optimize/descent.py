@@ -14,6 +14,8 @@ from stablemix.optimize.coordinates import Coordinates, PullBack
 from stablemix.optimize.space import Point, Slope, Smooth, Space
 from stablemix.optimize.sqp import SQP
 
+LARGE_BLOCK = 2**25 - 2**16  # bytes: just under the most that glibc's malloc adapts to
+
 
 class Inequality(NamedTuple):
     """It holds where `excess` is at most `tolerance`."""
@@ -38,6 +40,9 @@ class Descent:
     """Its functions may be swapped for sharper ones between runs; the curvature carries over."""
 
     def __init__(self, space: Space, coordinates: Coordinates, policy: Floats) -> None:
+        # Once so large a block has been freed, glibc keeps the memory that each evaluation frees; see M_MMAP_THRESHOLD
+        # in mallopt(3). Until then it is handed back and faulted in again, which can take a third of the time.
+        np.empty(LARGE_BLOCK, np.uint8)
         theta = coordinates.of(policy)
         self.coordinates, self._place = coordinates, Place.at(space, coordinates, theta, None)
         mass = np.broadcast_to(self.point.mass, policy.shape).ravel()[coordinates.free]
