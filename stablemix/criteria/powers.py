@@ -33,6 +33,7 @@ STEP_COST = 20  # of one entry in one step with 16 vectors, in the multiplicatio
 MOST_STORED = 4e7  # states × steps in one walk: up to 1.3 GB
 # A stride is replaced by one solve when it is this long, and stepping through the walk would take this many products.
 LONG_STRIDE, COSTLY_WALK = 24, 4e6
+COSTLY_RINGING_WALK = 2e7  # a resolvent cannot see a mode that rings, so there it is the last resort
 RESOLVENT_SOLVES = 32  # in a whole walk: its length is then random to within a fifth
 
 
@@ -46,10 +47,9 @@ class Layout(Pattern):
         super().__init__(graph)
         self.phase, self.period, self._slowest = phase, int(phase.max()) + 1, slowest
 
-    @cached_property
-    def suits_resolvent(self) -> bool:
-        """A resolvent needs a sparse factorisation, and it cannot see a mode that rings."""
-        return not self.iterative and (self._slowest is None or not self._slowest.mode.rings)
+    @property
+    def rings(self) -> bool:
+        return self._slowest is not None and self._slowest.mode.rings
 
     @cached_property
     def hours(self) -> Floats:
@@ -258,20 +258,22 @@ def is_dense(layout: Layout, steps: int = 1) -> bool:
 
 
 def is_resolvent(layout: Layout, steps: int) -> bool:
-    costly = steps >= LONG_STRIDE * RESOLVENT_SOLVES and steps * layout.graph.nnz > COSTLY_WALK
-    return costly and not is_dense(layout, steps) and layout.suits_resolvent
+    work = steps * layout.graph.nnz
+    if steps < LONG_STRIDE * RESOLVENT_SOLVES or work <= COSTLY_WALK or layout.iterative or is_dense(layout, steps):
+        return False
+    return work > COSTLY_RINGING_WALK or not layout.rings
 
 
 def longest(layout: Layout) -> int:
     """The most steps that one walk can afford."""
-    if is_dense(layout) or layout.suits_resolvent:
+    if is_dense(layout) or not layout.iterative:
         return 2**40
     return max(16, int(MOST_STORED / layout.n))
 
 
 def walk(layout: Layout, entries: Floats, stride: int, strides: int, of_laws: bool = True) -> Walk:
     """The cheapest kind of walk for so many strides."""
-    if is_dense(layout):
+    if is_dense(layout, 4 * stride * strides):  # these walks are wide, and stepping keeps every step
         return DenseWalk(layout, entries, stride, of_laws)
     if is_resolvent(layout, stride * strides):
         return ResolventWalk(layout, entries, stride, of_laws, max(1, RESOLVENT_SOLVES // strides))
