@@ -41,6 +41,7 @@ class Tuning:
     rounding_trials: int = 300  # tables that `rounded` tries
     # Up to this many states true values take milliseconds, so every simple rule is judged.
     small: int = 250
+    crowded: int = 20_000  # states, past which a random-like chain's rate is judged only at the end of a descent
     slow: int = 300  # steps: on a large model the tilted rule is worth its solves only if the softmax takes longer
     # (most states, random starts): tiny models are cheap, and full of local optima.
     random_starts: tuple[tuple[int, int], ...] = ((3, 20), (6, 8))

@@ -2,7 +2,7 @@
 
 import math
 import pickle
-from functools import partial
+from functools import partial, partialmethod
 
 import numpy as np
 import pytest
@@ -11,6 +11,7 @@ from builders import chain_of, gains_of, priced, random_mdp, service_queue, spar
 import stablemix as sm
 from stablemix.criteria import powers
 from stablemix.envs import FAMILIES, families
+from stablemix.tuning import Tuning
 
 CRITERIA = ["mean_mixing_time", "slem", "mixing_time", "bound"]
 
@@ -263,3 +264,13 @@ def test_a_long_horizon_that_rings_is_still_improved_on(monkeypatch):
     monkeypatch.setattr(powers, "LONG_STRIDE", 1)
     mdp = families.machine_replacement(200)
     assert sm.FastMixingAgent(mdp).plan.mean_mixing_time() < 0.85 * sm.softmax_plan(mdp).mean_mixing_time()
+
+
+def test_a_rate_that_is_costly_to_judge_is_judged_once_and_is_still_tidy(monkeypatch):
+    mdp = families.garnet(800)
+    usual = sm.FastMixingAgent(mdp, criterion="slem").plan
+    monkeypatch.setattr(Tuning, "__init__", partialmethod(Tuning.__init__, crowded=0))
+    plan = sm.FastMixingAgent(mdp, criterion="slem").plan
+    assert len(plan.history) == 3 < len(usual.history)  # π*, the simple rule, and the end of the descent
+    assert plan.slem == pytest.approx(usual.slem, abs=0.02) and plan.gain >= 0.98 * plan.optimum.gain
+    assert (plan.policy == 0).mean() > 0.25

@@ -58,6 +58,12 @@ class Problem:
         return self.space.n <= self.tuning.small
 
     @property
+    def is_costly_to_judge(self) -> bool:
+        """On a large random-like graph the eigenvalues crowd a circle, and finding the largest outlasts a stage."""
+        is_rate = self.criterion.name in CRITERIA and not self.criterion.timed
+        return is_rate and self.ceiling is None and self.space.n > self.tuning.crowded and self.space.pattern.iterative
+
+    @property
     def is_hopeless(self) -> bool:
         """Whether every policy is periodic, which leaves the built-in criteria nothing to lower."""
         if self.anchor.chain.converges or self.criterion.name not in CRITERIA:

@@ -62,6 +62,9 @@ class Search:
                         self._advance(path, 1)
                 leader = min(paths, key=lambda path: path.record)
                 self._advance(leader, stages)
+                if self.problem.is_costly_to_judge and leader.is_sound and not math.isnan(leader.unit):
+                    leader.prune(leader.evaluate(), self.slack(), careful=False)  # so that one verdict serves both
+                    leader.run(self._polish, self.deadline)
                 leader.settle(self.deadline)
                 self._judge()
                 self.marginal_return = leader.usual_price
@@ -84,6 +87,8 @@ class Search:
     def tidy(self) -> Evaluation:
         """Return to the anchor's action wherever that costs next to nothing, and readjust the other deviations."""
         path, problem, untidy, slack = self._leader, self.problem, self.best, self.slack()
+        if problem.is_costly_to_judge:  # `run` has tidied already
+            return untidy
         if path is None or untidy is problem.anchor or self.deadline.stopped or math.isnan(path.unit):
             return untidy
         with np.errstate(all="ignore"), self.deadline.working("Tidying"), suppress(PlanningError):
@@ -92,12 +97,15 @@ class Search:
                 path.prune(untidy, slack, careful)
                 self._readjust(path, 0, 1.5 * slack)
                 if self.best is not untidy or careful:
-                    polish = problem.tuning.evaluations(problem.tuning.polish, problem.space.n)
-                    self._readjust(path, polish, 1.5 * slack if self.best is untidy else 0)
+                    self._readjust(path, self._polish, 1.5 * slack if self.best is untidy else 0)
                     break
             if self.best is untidy:
                 self.offer(problem.feasible(without_traces(untidy.policy, TRACES[-1])), slack)
         return self.best
+
+    @property
+    def _polish(self) -> int:
+        return self.problem.tuning.evaluations(self.problem.tuning.polish, self.problem.space.n)
 
     def _readjust(self, path: Path, evaluations: int, slack: float) -> None:
         path.run(evaluations, self.deadline)
@@ -112,8 +120,10 @@ class Search:
             before = path.record
             reached = before if before < math.inf else self.best_score.objective
             path.descend(self.deadline)
-            self._judge()
             stages -= 1
+            if problem.is_costly_to_judge and stages > 0:
+                continue
+            self._judge()
             if problem.cost is None and problem.criterion.obstacle(self.best):
                 return
             if problem.ceiling is None and not problem.criterion.whole:  # those gain in leaps, at their last stages
