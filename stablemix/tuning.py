@@ -35,6 +35,7 @@ class Tuning:
     patience: int = 2  # stages running that gain next to nothing, after which the rest are left out
     brisk: float = 0.06  # a last stage that gains this share of the criterion is far from done, and is repeated
     shortened: int = 4  # the factor by which a horizon must shrink for the SLEM's stages to begin again
+    thrift_stages: int = 2  # that a smaller budget gets, since it starts from a finished policy
     polish: int = 15  # evaluations that readjust a policy after a small change to it or to its limits
     frames: int = 24  # times at which a decay is looked at: half as many cost 0.4% of the mean mixing time
     tidy_trials: int = 16  # groups of deviations that are tried without

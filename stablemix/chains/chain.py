@@ -183,7 +183,7 @@ class Chain:
         return int(np.count_nonzero(decay.follow(self.forward, deviations, 0.25, math.ceil(longest))[0] > 0.25))
 
     def quick_mean(self, start: Floats | None = None) -> float:
-        """Likewise for the mean mixing time."""
+        """The mean mixing time, roughly, from the starts that `quick_time` tries."""
         if self._lasting_distance(start) > SMALLEST_EPSILON:
             return math.inf
         return self._decay(start, decay.ROUGH).area()

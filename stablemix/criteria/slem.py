@@ -42,15 +42,12 @@ class Slem(Criterion):
         """The powers are multiples of the horizon. They begin again whenever a stage has made that much shorter."""
         tuning, seeds = progress().tuning, itertools.count()
         count = tuning.probes(progress().chain.layout.n)
-
-        def stage(steps: int, evaluations: int) -> Stage:
-            probing, u = Probing(count, max(1, first // 2), next(seeds)), scaling(progress().chain) if scaled else None
-            return Stage(partial(root_norm, steps=steps, probing=probing, u=u), evaluations, min(0.2, 10 / first))
-
         first, scaled = first_horizon(progress().chain, count)
         pending = schedule(progress(), first)
         while pending:
-            yield stage(*pending.pop(0))
+            steps, evaluations = pending.pop(0)
+            probing, u = Probing(count, max(1, first // 2), next(seeds)), scaling(progress().chain) if scaled else None
+            yield Stage(partial(root_norm, steps=steps, probing=probing, u=u), evaluations, min(0.2, 10 / first))
             shorter, scaled_now = first_horizon(progress().chain, count)
             if tuning.shortened * shorter <= first:
                 first, scaled = shorter, scaled_now

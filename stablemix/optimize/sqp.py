@@ -15,6 +15,7 @@ from stablemix.arrays import Floats
 
 LONGEST_STEP = 0.15  # in any one coordinate: a probability moves by less than half
 LARGEST_MULTIPLIER = 1e4  # where the constraints cannot be met, the step just lessens their excess
+LEAST_MEMORY, MOST_MEMORY = 20, 300  # steps that the curvature remembers
 CACHED = 1.2e6  # stored numbers. Where they limit the memory, reading them is the cost, so they are single precision.
 RIDGE = 1e-9  # keeps the multipliers of parallel constraints finite
 WINDOW, STALL = 10, 1e-5  # a descent has stalled when so many steps have changed f by this little in all
@@ -48,8 +49,8 @@ class Curvature:
 
     def __init__(self, diagonal: Floats) -> None:
         size, self.diagonal = len(diagonal), diagonal
-        memory = int(np.clip(CACHED // max(size, 1), 20, 300))
-        self.steps, self.changes = np.empty((2, memory, size), float if memory == 300 else np.float32)
+        memory = int(np.clip(CACHED // max(size, 1), LEAST_MEMORY, MOST_MEMORY))
+        self.steps, self.changes = np.empty((2, memory, size), float if memory == MOST_MEMORY else np.float32)
         self.products, self.inverse = np.empty(memory), np.zeros((memory, memory))  # of S Yᵀ: its diagonal, and R⁻¹
         self.count, self.scale = 0, 0.0
 
@@ -74,10 +75,8 @@ class Curvature:
         k = self.count
         self.steps[k], self.changes[k] = step, change
         self.products[k] = product = step @ change
-        self.inverse[:k, k], self.inverse[k, k] = (
-            self.inverse[:k, :k] @ _product(change, self.steps[:k].T) / -product,
-            1 / product,
-        )
+        self.inverse[:k, k] = self.inverse[:k, :k] @ _product(change, self.steps[:k].T) / -product
+        self.inverse[k, k] = 1 / product
         if k == 0:  # set once: near a kink the latest curvature is huge, and would stall every other direction
             self.scale = float(4 * product / (change @ (self.diagonal * change)))
         self.count += 1

@@ -188,7 +188,7 @@ class Tradeoff:
             thriftier = Search(self._within(problem, budget), self.deadline, goal)
             thriftier.to_beat = search.to_beat
             start = [Start(softened(search.best.policy, problem.space.allowed, self.baseline.advantage))]
-            thriftier.run(start.copy, "Saving gain", problem.tuning.patience)
+            thriftier.run(start.copy, "Saving gain", problem.tuning.thrift_stages)
             if thriftier.best_score <= search.best_score._replace(objective=goal):
                 search, goal = thriftier, min(goal, thriftier.best_score.objective + slack)
             else:
